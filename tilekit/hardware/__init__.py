@@ -1,0 +1,1 @@
+"""Chips, dtypes and sizes."""

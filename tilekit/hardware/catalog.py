@@ -1,0 +1,156 @@
+"""The chips that ship with tilekit, and the lookup from a name or a file to a chip."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilekit.errors import TilekitError, unknown
+from tilekit.files import PathLike, read_document
+from tilekit.frozen import FrozenDict
+from tilekit.hardware.chip import FORMAT_VERSION, MEMORIES, Chip, from_record
+from tilekit.hardware.ini import read_ini
+
+DATA = Path(__file__).with_name("data")
+ChipLike = Chip | PathLike
+_ALIASES = {"950pr": "950pr9599"}  # as in the vendor's tables
+
+
+def chip(name_or_path: ChipLike) -> Chip:
+    """A chip, by name or from a file.
+
+    Parameters
+    ----------
+    name_or_path : str or path
+        A name such as "Ascend910B1" or "910b1", a CANN platform ``.ini`` file, or a file from `Chip.save`.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> tk.chip("910b1").name
+    'Ascend910B1'
+    """
+    if isinstance(name_or_path, Chip):
+        return name_or_path
+    if not isinstance(name_or_path, str | os.PathLike):
+        raise TilekitError(f"A chip is a name such as '910B1', a path or a Chip, not {name_or_path!r:.60}.")
+    text = os.fspath(name_or_path)
+    if _key(text) in _rows():
+        return _shipped(_key(text))
+    if text.lower().endswith(".ini"):
+        return _from_platform_file(text)
+    if text.lower().endswith(".json") or os.path.isfile(text):
+        return restore(read_document(text, {"chip": FORMAT_VERSION})[1], text)
+    raise unknown("chip", text, chip_names())
+
+
+def chip_names() -> tuple[str, ...]:
+    """The names of the chips that ship with tilekit."""
+    return tuple(row["name"] for row in _rows().values())
+
+
+def restore(record: Mapping[str, Any], origin: PathLike) -> Chip:
+    """A saved chip. Timing figures that were added since it was saved take their family's values."""
+    try:
+        saved = from_record(record)
+        return dataclasses.replace(saved, timing=FrozenDict(_timing(saved.arch)[0] | saved.timing))
+    except (TypeError, KeyError, AttributeError) as error:
+        raise TilekitError(f"The chip in {origin} is damaged ({error!r:.200}). Save it again.") from error
+
+
+@functools.cache
+def data_file(name: str) -> dict[str, Any]:
+    """One of the JSON files that describe the hardware."""
+    return json.loads((DATA / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def _key(name: str) -> str:
+    key = "".join(letter for letter in name.lower() if letter not in " _-").removeprefix("ascend")
+    return _ALIASES.get(key, key)
+
+
+@functools.cache
+def _rows() -> dict[str, dict[str, str]]:
+    with (DATA / "chips.csv").open(encoding="utf-8") as file:
+        return {_key(row["name"]): row for row in csv.DictReader(file)}
+
+
+@functools.cache
+def _shipped(key: str) -> Chip:
+    row = _rows()[key]
+    figures = {name: int(row[name]) for name in ("cube_cores", "vector_cores", "clock_mhz", *MEMORIES) if row[name]}
+    sources = dict.fromkeys(figures, f"hicann/runtime 681ef761, platform file {row['name']}.ini")
+    for name in ("hbm_gb_s", "l2_gb_s"):
+        if row[name]:
+            figures[name], sources[name] = int(row[name]), row["bandwidth_source"]
+    return _assemble(row["name"], int(row["arch"]), figures, sources)
+
+
+def _from_platform_file(path: str) -> Chip:
+    name, arch, figures = read_ini(path)
+    known = _shipped(_key(name)) if _key(name) in _rows() else None
+    if arch is None and known is None:
+        raise TilekitError(f"{path} has no NpuArch in [version], and {name} is not a known chip. Add NpuArch=2201.")
+    sources = dict.fromkeys(figures, f"platform file {Path(path).name}")
+    if known is None:
+        return _assemble(name, arch or 0, figures, sources)
+    for rate in ("hbm_gb_s", "l2_gb_s"):
+        figures[rate], sources[rate] = getattr(known, rate), known.sources[rate]
+    read = _assemble(name, arch or known.arch, figures, sources)
+    if dataclasses.replace(read, sources=known.sources) == known:
+        return read
+    return dataclasses.replace(read, measured=(), family_measured=())  # an edited file is a what-if
+
+
+def _family(arch: int) -> dict[str, Any]:
+    families = data_file("families")
+    if str(arch) not in families:
+        raise unknown("architecture", arch, families)
+    return families[str(arch)]
+
+
+def _timing(arch: int) -> tuple[dict[str, float], dict[str, str]]:
+    """The family's timing figures and their sources."""
+    donor = _family(arch)["timing_of"]
+    fitted = data_file("fitted").get(donor, {}).get("timing", {})
+    values, sources = {}, {}
+    for name, figure in data_file("timing").items():
+        value, source = figure["start"].get(donor, (figure["start"]["2201"][0], "assumed: as on the 910B"))
+        values[name] = fitted.get(name, value)
+        sources[name] = "fitted to published kernel timings" if name in fitted else source
+        if donor != str(arch):
+            sources[name] = f"assumed: as on architecture {donor}"
+    return values, sources
+
+
+def _assemble(name: str, arch: int, figures: Mapping[str, Any], sources: Mapping[str, str]) -> Chip:
+    family = _family(arch)
+    fallback = {"BT": 0} | family["assumed"] | family.get("assumed_for", {}).get(name, {})
+    missing = {key: "assumed: no source was found" for key in fallback if key not in figures and key != "BT"}
+    figures = fallback | dict(figures)
+    timing, timing_sources = _timing(arch)
+    checked = data_file("fitted").get(str(arch), {}).get("measured", {})
+    return Chip(
+        name=name,
+        arch=arch,
+        split=family["split"],
+        cube_cores=figures["cube_cores"],
+        vector_cores=figures["vector_cores"],
+        clock_mhz=figures["clock_mhz"],
+        hbm_gb_s=figures["hbm_gb_s"],
+        l2_gb_s=figures["l2_gb_s"],
+        memory=FrozenDict({memory: figures[memory] for memory in MEMORIES}),
+        ub_reserves=tuple(family["ub_reserves"]),
+        paths=FrozenDict(family["paths"] | ({"L1>BT": "MTE1"} if figures["BT"] else {})),
+        macs=FrozenDict(family["macs"]),
+        timing=FrozenDict(timing),
+        sources=FrozenDict(dict(sources) | missing | family["sources"] | timing_sources),
+        measured=tuple(checked.get(name, ())),
+        family_measured=tuple(sorted({op for ops in checked.values() for op in ops})),
+    )

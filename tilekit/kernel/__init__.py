@@ -1,0 +1,1 @@
+"""How an op is described: expressions, buffers, primitives and the builder."""

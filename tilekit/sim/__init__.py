@@ -1,0 +1,1 @@
+"""The readers of a stage graph: allocate, estimate, schedule and execute."""

@@ -1,0 +1,1 @@
+"""Searches over the tile parameters of a stage graph."""

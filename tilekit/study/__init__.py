@@ -1,0 +1,1 @@
+"""Sweeps, workloads, validation, calibration and profiler files."""

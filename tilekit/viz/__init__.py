@@ -1,0 +1,1 @@
+"""Figures, notebook reprs, dashboards and export."""
