@@ -1,0 +1,119 @@
+"""The vendor's own tiling structs."""
+
+from __future__ import annotations
+
+import re
+from typing import Self
+
+from tilekit.ascendc.structs import Field, TilingStruct
+from tilekit.errors import TilekitError
+from tilekit.kernel.expr import ceildiv
+
+MAX_LOG_CHARACTERS = 64 * 2**20
+_LOG_LINE = re.compile(r"(?:MatmulTiling:[ \t]{0,80}|\btiling\.)(\w{1,40})[ \t]{0,80}=[ \t]{0,80}(\S{0,40})", re.I)
+_ALWAYS_LOGGED = (
+    *("M", "N", "Ka", "Kb", "singleCoreM", "singleCoreN", "singleCoreK"),
+    *("baseM", "baseN", "baseK", "depthA1", "depthB1", "stepM", "stepN", "stepKa", "stepKb"),
+)
+
+
+class _RowSplit(TilingStruct):
+    srcM = srcK = srcSize = Field("uint32")
+    outMaxM = outMaxK = outMaxSize = Field("uint32")
+    splitM = splitK = splitSize = Field("uint32")
+    reduceM = reduceK = reduceSize = Field("uint32")
+    rangeM = tailM = tailSplitSize = tailReduceSize = Field("uint32")
+
+
+class SoftMaxTiling(_RowSplit):
+    """How SoftMax and SoftMaxFlashV2 split their rows into passes: ``rangeM`` of ``splitM``, then ``tailM``.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import SoftMaxTiling
+    >>> SoftMaxTiling().GetDataSize()
+    64
+    """
+
+
+class LogSoftMaxTiling(_RowSplit):
+    """The same 16 fields as `SoftMaxTiling`, for LogSoftMax.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import LogSoftMaxTiling
+    >>> LogSoftMaxTiling(splitM=8).get_splitM()
+    8
+    """
+
+
+class TCubeTiling(TilingStruct):
+    """A matmul tiling: the vendor's fifty ``int32`` fields.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import TCubeTiling
+    >>> TCubeTiling().GetDataSize(), TCubeTiling.baseM.offset
+    (200, 32)
+    """
+
+    usedCoreNum = M = N = Ka = Kb = Field("int32")
+    singleCoreM = singleCoreN = singleCoreK = Field("int32")
+    baseM = baseN = baseK = Field("int32")
+    depthA1 = depthB1 = stepM = stepN = Field("int32")
+    isBias = transLength = iterateOrder = Field("int32")
+    shareMode = shareL1Size = shareL0CSize = shareUbSize = Field("int32")
+    batchM = batchN = singleBatchM = singleBatchN = Field("int32")
+    stepKa = stepKb = depthAL1CacheUB = depthBL1CacheUB = Field("int32")
+    dbL0A = dbL0B = dbL0C = Field("int32")
+    ALayoutInfoB = ALayoutInfoS = ALayoutInfoN = ALayoutInfoG = ALayoutInfoD = Field("int32")
+    BLayoutInfoB = BLayoutInfoS = BLayoutInfoN = BLayoutInfoG = BLayoutInfoD = Field("int32")
+    CLayoutInfoB = CLayoutInfoS1 = CLayoutInfoN = CLayoutInfoG = CLayoutInfoS2 = Field("int32")
+    BatchNum = mxTypePara = Field("int32")
+
+    @classmethod
+    def from_log(cls, text: str) -> Self:
+        """Read one tiling from the vendor's ``MatmulTiling: <field> = <int>`` or ``tiling.<field> = <int>`` lines.
+
+        The vendor does not log every field. Where they are absent, ``usedCoreNum`` is the number of blocks and
+        ``dbL0A``, ``dbL0B`` and ``dbL0C`` are 2, 2 and 1, as in every recorded answer of its library.
+
+        Examples
+        --------
+        >>> from tilekit.ascendc import TCubeTiling
+        >>> logged = dict(M=256, N=64, Ka=64, Kb=64, singleCoreM=128, singleCoreN=64, singleCoreK=64, baseM=128,
+        ...               baseN=64, baseK=64, depthA1=1, depthB1=1, stepM=1, stepN=1, stepKa=1, stepKb=1)
+        >>> text = "".join(f"[INFO] MatmulTiling: {name:14} = {value}\\n" for name, value in logged.items())
+        >>> TCubeTiling.from_log(text).usedCoreNum
+        2
+        """
+        found = _logged_fields(text)
+        if missing := [name for name in _ALWAYS_LOGGED if name not in found]:
+            raise TilekitError(
+                f"The log has no line 'MatmulTiling: <field> = <number>' for {', '.join(missing)}. "
+                "Pass the text of all the lines that one GetTiling wrote at INFO level."
+            )
+        blocks = 1
+        for extent, single in ((found["M"], "M"), (found["N"], "N"), (min(found["Ka"], found["Kb"]), "K")):
+            blocks *= ceildiv(extent, max(found[f"singleCore{single}"], 1))
+        reserved = dict.fromkeys(("batchM", "batchN", "singleBatchM", "singleBatchN"), 1)
+        return cls(**{"usedCoreNum": blocks, "dbL0A": 2, "dbL0B": 2, "dbL0C": 1} | reserved | found)
+
+
+def _logged_fields(text: str) -> dict[str, int]:
+    if not isinstance(text, str) or len(text) > MAX_LOG_CHARACTERS:
+        raise TilekitError(f"from_log takes a log's text, of up to {MAX_LOG_CHARACTERS:,} characters: {text!r:.60}.")
+    names = {name.lower(): name for name in TCubeTiling._fields}
+    found: dict[str, int] = {}
+    for line in _LOG_LINE.finditer(text):
+        name, number = names.get(line[1].lower()), line[2].rstrip(",;.\"'")
+        if name is None:
+            continue
+        if not re.fullmatch(r"-?[0-9]+", number):
+            raise TilekitError(f"The log line {line[0]!r} does not end in a whole number. Copy the line again.")
+        if found.setdefault(name, int(number)) != int(number):
+            raise TilekitError(
+                f"The log gives {name} as both {found[name]} and {number}, so it holds several tilings. "
+                "Pass the lines of one."
+            )
+    return found
