@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tilekit.ascendc.enums import GRAPH_FAILED, GRAPH_SUCCESS
-from tilekit.ascendc.logs import warn
+from tilekit.ascendc.logs import note, warn
 from tilekit.ascendc.structs import FixedArray, TilingStruct
 from tilekit.errors import TilekitError, whole
 
@@ -30,6 +30,7 @@ class TilingData:
         self._data = bytearray(whole("The capacity", capacity, 0, MAX_CAPACITY))
         self._size = 0
         self._typed: TilingStruct | None = None
+        self._flushed = b""
 
     @classmethod
     def CreateCap(cls, capacity: int) -> Self:
@@ -56,7 +57,7 @@ class TilingData:
 
     def GetData(self) -> memoryview:
         """The whole buffer, writable."""
-        if self._typed is not None and vars(self._typed) and self._typed.to_bytes() != self._flushed:
+        if self._typed is not None and self._typed.to_bytes() != self._flushed:
             self._flushed = self._typed.to_bytes()
             self._data[: len(self._flushed)] = self._flushed
         return memoryview(self._data)
@@ -65,6 +66,8 @@ class TilingData:
         """Add bytes, a struct or NumPy values with no alignment. If they do not fit, nothing changes."""
         if not isinstance(data, bytes | bytearray | memoryview | TilingStruct | np.generic | np.ndarray):
             raise TilekitError(f"Append needs a value of known width, such as np.uint32(8) or bytes: {data!r:.60}.")
+        if isinstance(data, TilingStruct):
+            note(data)
         raw = data.tobytes() if isinstance(data, np.generic | np.ndarray) else bytes(data)
         end = self._size + len(raw)
         if end > len(self._data):
@@ -76,9 +79,9 @@ class TilingData:
 
     def view_as(self, kind: type[TilingStruct]) -> TilingStruct:
         """A struct whose later changes show in this buffer, as through a C++ pointer."""
-        if type(self._typed) is not kind:
+        if self._typed is None or type(self._typed) is not kind:
             self._typed = kind.from_bytes(self.GetData())
-            self._flushed: bytes = self._typed.to_bytes()
+            self._flushed = self._typed.to_bytes()
         self._size = kind.GetDataSize()
         return self._typed
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilekit.ascendc.buffers import ContinuousVector, TilingData
 from tilekit.ascendc.enums import GRAPH_SUCCESS, DataType, Format
-from tilekit.ascendc.logs import warn
+from tilekit.ascendc.logs import note, warn
 from tilekit.ascendc.shapes import Shape, StorageShape
 from tilekit.ascendc.structs import TilingStruct, fitted
 from tilekit.errors import TilekitError
@@ -161,7 +161,7 @@ def _result(name: str, dtype: str) -> tuple[Callable[..., int], Callable[..., An
 
 
 def _shape(tensor: Tensor | None) -> StorageShape | None:
-    return tensor and tensor.shape
+    return None if tensor is None else tensor.shape
 
 
 @dataclass(eq=False, repr=False)
@@ -285,8 +285,10 @@ class TilingContext:
         raw = self.GetRawTilingData()
         if raw is not None and raw.GetCapacity() < kind.GetDataSize():
             warn(f"{kind.__name__} takes {kind.GetDataSize()} bytes and the capacity is {raw.GetCapacity()}.")
-            return None
-        return raw and raw.view_as(kind)
+            raw = None
+        typed = None if raw is None else raw.view_as(kind)
+        note(typed or kind())
+        return typed
 
     def GetWorkspaceSizes(self, count: int) -> list[int] | None:
         """The list of workspace sizes, resized to `count`, for writing."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import warnings
 from pathlib import Path
+from typing import Any
 
 from tilekit.errors import TilekitError
 
 UINT32_MAX = 2**32 - 1
+watched: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("watched", default=None)
 
 
 class AscendCWarning(UserWarning):
@@ -32,6 +35,12 @@ def warn(message: str) -> None:
     while frame is not None and Path(frame.f_code.co_filename).parent == here:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, AscendCWarning, stacklevel=level)
+
+
+def note(event: Any) -> None:
+    """Tell a commissioning run of a struct that was saved, or of a tiler that gave a tiling."""
+    if (events := watched.get()) is not None:
+        events.append(event)
 
 
 def uint32(what: str, value: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from tilekit.ascendc.enums import data_type
-from tilekit.ascendc.logs import warn
+from tilekit.ascendc.logs import note, warn
 from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware.dtypes import INTEGERS, dtype_name
 from tilekit.kernel.expr import up
@@ -209,6 +209,7 @@ class TilingStruct:
         """Write the bytes to the start of `buffer`. Too small a capacity draws a warning and writes nothing."""
         if not isinstance(buffer, bytearray | memoryview) or memoryview(buffer).readonly:
             raise TilekitError(f"SaveToBuffer needs a writable buffer such as raw.GetData(), not {buffer!r:.60}.")
+        note(self)
         room = min(whole("capacity", capacity, 0, 2**64), len(buffer))
         if room < self._size:
             warn(f"{type(self).__name__} takes {self._size} bytes and the capacity is {room}, so nothing was saved.")
