@@ -40,16 +40,19 @@ SCALAR_OPS: dict[str, Callable[..., Any]] = {
 }
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "lt": "<", "le": "<="}
 _MADE: dict[tuple[Any, ...], weakref.KeyedRef] = {}
+_NO_NAMES: frozenset[str] = frozenset()
 
 
 class Expr:
     """An operation on numbers and named variables. Build one with `var` and ordinary arithmetic."""
 
-    __slots__ = ("__weakref__", "args", "names", "op")
+    __slots__ = ("__weakref__", "args", "compiled", "names", "op", "signed")
     __array_ufunc__ = None
     op: str
     args: tuple[Any, ...]
     names: frozenset[str]
+    signed: bool  # whether it holds a difference, whose lower bound may fall below zero
+    compiled: Callable[[Mapping[str, Any]], Any] | None
 
     def __add__(self, other: Term) -> Term:
         return make("add", self, other)
@@ -135,12 +138,13 @@ def _node(op: str, args: tuple[Any, ...]) -> Expr:
     node = reference() if reference is not None else None
     if node is None:
         node = Expr()
-        node.op, node.args = op, args
-        names = frozenset(args if op == "var" else ())
+        names, signed = frozenset(args) if op == "var" else _NO_NAMES, op == "sub"
         for arg in args:
             if type(arg) is Expr:
                 names = arg.names if names <= arg.names else names | arg.names
-        node.names = names
+                signed = signed or arg.signed
+        node.op, node.args, node.names, node.compiled = op, args, names, None
+        node.signed = signed and op not in ("mul", "div", "lt", "le", "eq")
         _MADE[key] = weakref.KeyedRef(node, _forget, key)
     return node
 
@@ -156,7 +160,7 @@ def make(op: str, *args: Term) -> Term:
     if op == "where":
         if type(a) is not Expr:
             return args[1] if a else b
-        return b if args[1] is b else _node(op, tuple(map(_plain, args)))
+        return b if args[1] == b else _node(op, tuple(map(_plain, args)))
     if type(a) is not Expr:
         if type(b) is not Expr:
             return SCALAR_OPS[op](*args) if op in SCALAR_OPS else _node(op, args)
@@ -166,6 +170,8 @@ def make(op: str, *args: Term) -> Term:
             return 0
         return _node(op, (_plain(a), b))
     if type(b) is not Expr:
+        if op == "add" and b < 0:
+            return _node("sub", (a, _plain(-b)))
         if (b == 0 and op in ("add", "sub")) or (b == 1 and op in ("mul", "div", "floordiv", "ceildiv")):
             return a
         if (b == 0 and op == "mul") or (b == 1 and op == "mod"):
@@ -248,7 +254,38 @@ def substituter(values: Mapping[Expr, Term]) -> Callable[[Term], Term]:
 
 def binder(values: Mapping[str, Term]) -> Callable[[Term], Term]:
     """A function that gives variables their values. With every variable given, it returns numbers."""
-    return substituter({var(name): value for name, value in values.items()})
+    return substituter({var(name): term for name, term in values.items()})
+
+
+def function(term: Term) -> Callable[[Mapping[str, Any]], Any]:
+    """A function from the variables' values to the term's, for use inside loops."""
+    if type(term) is not Expr:
+        return lambda values: term
+    if term.compiled is None:
+        term.compiled = operator.itemgetter(term.args[0]) if term.op == "var" else _closure(term)
+    return term.compiled
+
+
+def _closure(term: Expr) -> Callable[[Mapping[str, Any]], Any]:
+    apply, first, last = SCALAR_OPS[term.op], function(term.args[0]), function(term.args[-1])
+    if term.op == "where":
+        middle = function(term.args[1])
+        return lambda values: middle(values) if first(values) else last(values)
+    if len(term.args) == 1:
+        return lambda values: apply(first(values))
+    if type(number := term.args[1]) is not Expr:
+        return lambda values: apply(first(values), number)
+    return lambda values: apply(first(values), last(values))
+
+
+def value(term: Term, values: Mapping[str, Any]) -> Any:
+    """The number that a term stands for, given every variable."""
+    return (term.compiled or function(term))(values) if type(term) is Expr else term
+
+
+def product(terms: Iterable[Term]) -> Term:
+    """The terms multiplied together."""
+    return functools.reduce(operator.mul, terms, 1)
 
 
 def in_order(terms: Iterable[Term]) -> list[Expr]:

@@ -1,0 +1,212 @@
+"""The questions that can be asked of an op or a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tilekit.errors import TilekitError
+from tilekit.files import PathLike, read_document
+from tilekit.hardware.catalog import ChipLike
+from tilekit.hardware.chip import Budget
+from tilekit.kernel.buffer import Buffer
+from tilekit.kernel.op import Op
+from tilekit.sim import execute as executing
+from tilekit.sim import fit as fitting
+from tilekit.sim import results
+from tilekit.sim import timeline as events
+from tilekit.sim.plan import FORMAT_VERSION, Plan, plan_from
+from tilekit.sim.report import Report
+from tilekit.sim.setting import L2State, setting_for
+from tilekit.solvers import check as checking
+from tilekit.solvers import explore as exploring
+from tilekit.solvers import solve as solving
+from tilekit.solvers.space import spaces_for
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def solve(
+    op_or_model: Any,
+    chip: ChipLike,
+    *,
+    fix: Mapping[str, Any] | None = None,
+    budget: Budget | None = None,
+    l2_state: L2State = "cold",
+    objective: str = "time",
+    method: solving.Method = "exact",
+    fuse: bool = True,
+) -> Any:
+    """The best tiling of an op, or of each kernel of a model.
+
+    Parameters
+    ----------
+    op_or_model : Op or model
+    chip : Chip, name or path
+    fix : mapping, optional
+        Tiling keys to pin; the rest are searched. For a model, such a mapping for each kernel by name.
+    budget : mapping, optional
+        For any on-chip memory, a size or "usable", "reported" or "physical".
+    l2_state : "cold", "warm" or mapping
+        Whether the inputs start in L2, as far as they fit, or the share of each input that does.
+    objective : {"time", "traffic", "memory"}
+        Predicted time, bytes between GM and the cores, or on-chip bytes. Ties on bytes go to the faster tiling.
+    method : {"exact", "exhaustive", "greedy"} or callable
+        A callable is given a `SearchSpace`.
+    fuse : bool
+        For a model, whether to fuse ops where the simulator says that it pays.
+
+    Returns
+    -------
+    Plan
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> plan = tk.solve(tk.ops.softmax((4096, 1000), "float16"), "910B1", budget={"UB": "32 KiB"})
+    >>> plan.tiling["variant"], plan.gap < 0.01
+    ('whole_row', True)
+    """
+    return solving.solve(op_or_model, setting_for(chip, budget, l2_state), fix, objective, method)
+
+
+def check(op: Op, chip: ChipLike, tiling: Mapping[str, Any], *, budget: Budget | None = None) -> Report:
+    """Whether a tiling is legal and fits. A misfit is a `Report`, never an error.
+
+    Keys that `tiling` leaves out take the values that need least memory.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> op = tk.ops.matmul(64, 512, 128, "float16")
+    >>> report = tk.check(op, "910B1", {"base_m": 64, "base_n": 512, "base_k": 128})
+    >>> report.ok, report.needed["L0B"], report.largest["base_n"]
+    (False, 131072, 256)
+    """
+    setting = setting_for(chip, budget)
+    return checking.check(spaces_for(op, setting, tiling), spaces_for(op, setting, {}))
+
+
+def fit(buffers: Iterable[Buffer], chip: ChipLike, *, budget: Budget | None = None) -> Report:
+    """Whether a kernel's buffers fit, by the allocator that plans use. A misfit is a `Report`, never an error.
+
+    With a `Param` in their shapes, the report gives its largest value and the account for that value.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> n = tk.Param("n")
+    >>> buffers = [tk.Buffer("x", "UB", n, "float16", copies=3), tk.Buffer("tmp", "UB", 2 * n, "float16")]
+    >>> tk.fit(buffers, "910B3", budget={"UB": "reported"}).largest["n"]
+    19632
+    """
+    return fitting.fit(buffers, setting_for(chip, budget))
+
+
+def explore(
+    op: Op,
+    chip: ChipLike,
+    *,
+    fix: Mapping[str, Any] | None = None,
+    budget: Budget | None = None,
+    l2_state: L2State = "cold",
+    **ranges: Any,
+) -> xr.Dataset:
+    """The closed-form estimate over a grid of tilings, with one dimension for each of `ranges`.
+
+    Keys that are neither fixed nor ranged follow the best plan, and shrink at points where that would not fit.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``feasible``, ``time_us`` (a lower bound on the scheduled time, and close to it when copies are
+        double-buffered), ``traffic_bytes``, ``peak_bytes`` and ``capacity_bytes``.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> grid = tk.explore(tk.ops.matmul(1024, 1024, 1024, "float16"), "910B1", base_m=[128, 256], base_n=[128, 256])
+    >>> grid.feasible.values.tolist()
+    [[True, True], [True, False]]
+    """
+    return exploring.explore(op, setting_for(chip, budget, l2_state), fix or {}, ranges)
+
+
+def simulate(plan: Any) -> xr.Dataset:
+    """A plan's predicted time, and what each pipe, path and memory did.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``time_us``, its lower ``bound_us``, ``busy_us(core, pipe)``, ``traffic_bytes(path)``, ``hbm_bytes``,
+        ``flops``, ``peak_bytes(memory)``, ``capacity_bytes(memory)``, ``bottleneck`` (the busiest pipe) and
+        ``evidence``. For a model also ``kernel_time_us(kernel)`` and ``modelled(kernel)``.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> run = tk.simulate(tk.solve(tk.ops.add(2**20, "float16"), "910B1"))
+    >>> int(run.traffic_bytes.sel(path="GM>UB"))
+    4194304
+    """
+    return results.simulate(_plan(plan))
+
+
+def timeline(plan: Any, *, cores: Iterable[int] | None = None) -> xr.Dataset:
+    """Every event of a plan's schedule, on all cores or only on `cores`; at most 4 million.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``event``: ``start_us``, ``end_us``, ``core``, ``pipe``, ``stage``, ``stall_us`` (how long the pipe
+        stood idle before it) and ``waited_for`` ("data:<buffer>", "slot:<buffer>", "scalar" or "").
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> events = tk.timeline(tk.solve(tk.ops.exp(16, "float16"), "910B1"))
+    >>> events.pipe.values.tolist()
+    ['MTE2', 'VECTOR', 'MTE3']
+    """
+    return events.timeline(_plan(plan), cores)
+
+
+def execute(plan: Any, /, *inputs: Any, **named_inputs: Any) -> xr.Dataset:
+    """Run the tiled dataflow on real numbers, through poisoned buffers at their allocated addresses.
+
+    Inputs are rounded to the op's dtypes. The limits are 5 million stage runs and 4 GiB of tensors.
+
+    Returns
+    -------
+    xarray.Dataset
+        One variable per output, in order. xarray cannot compute on bfloat16, so use ``.values.astype("float32")``.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> plan = tk.solve(tk.ops.add(3, "int32"), "910B1")
+    >>> tk.execute(plan, [1, 2, 3], x2=[10, 20, 30]).y.values.tolist()
+    [11, 22, 33]
+    """
+    return executing.execute(_plan(plan), inputs, named_inputs)
+
+
+def load(path: PathLike) -> Any:
+    """A plan that ``plan.save(path)`` wrote. The file is data, and loading it runs none of it.
+
+    Examples
+    --------
+    >>> import tempfile, tilekit as tk
+    >>> plan = tk.solve(tk.ops.exp(1024, "float16"), "910B1")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     tk.load(plan.save(f"{folder}/plan.json")) == plan
+    True
+    """
+    return plan_from(read_document(path, {"plan": FORMAT_VERSION})[1], path)
+
+
+def _plan(plan: Any) -> Plan:
+    if not isinstance(plan, Plan):
+        raise TilekitError(f"Expected a plan, not {plan!r:.80}. Get one from tk.solve(op, chip).")
+    return plan

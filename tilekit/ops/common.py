@@ -1,0 +1,154 @@
+"""What the shipped ops share: naming, argument checks and walking a broadcast shape in tiles."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilekit.errors import TilekitError, whole
+from tilekit.hardware.dtypes import dtype_name
+from tilekit.kernel.buffer import shape_of
+from tilekit.kernel.builder import Builder
+from tilekit.kernel.draft import MAX_VALUE, ladder, option
+from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum
+from tilekit.kernel.formula import Formula, symbol
+from tilekit.kernel.ir import Key
+from tilekit.kernel.op import Op
+from tilekit.kernel.tile import Span, Tile
+
+Shape = tuple[int, ...]
+Inputs = Mapping[str, tuple[Shape, str]]
+MAX_ELEMENTS = 2**40
+_LARGEST_TILE = 2**21
+
+
+def shipped(name: str, family: str, describe: Callable[..., None], *args: Any, variants: Sequence[str]) -> Op:
+    """An op that `describe(*args, builder)` describes. `family` names the published timings that speak for it."""
+    op = Op(name, functools.partial(describe, *args), variants)
+    op._family = family
+    return op
+
+
+def call_text(function: str, *args: Any, **changed: Any) -> str:
+    """An op's name: its call, with only the options that are set."""
+    shown = ["x".join(map(str, arg)) or "1" if isinstance(arg, tuple) else str(arg) for arg in args]
+    shown += [
+        key if value is True else f"{key}={value}"
+        for key, value in changed.items()
+        if value is not None and value is not False
+    ]
+    return f"{function}({', '.join(shown)})"
+
+
+def sizes(name: str, shape: Any) -> Shape:
+    """A shape of plain numbers."""
+    found = tuple(whole(f"Each size in the shape of {name}", size) for size in shape_of(name, shape))
+    if math.prod(found) > MAX_ELEMENTS:
+        raise TilekitError(f"{name} would have {math.prod(found):,} elements; the limit is {MAX_ELEMENTS:,}.")
+    return found
+
+
+def dtype_among(op: str, dtype: Any, allowed: Sequence[str]) -> str:
+    if (name := dtype_name(dtype)) not in allowed:
+        raise TilekitError(f"{op} does not take {name}. Use one of {', '.join(allowed)}.")
+    return name
+
+
+def finite(name: str, number: Any, low: float = -math.inf) -> float:
+    if isinstance(number, bool) or not isinstance(number, int | float | np.number) or not low <= number < math.inf:
+        raise TilekitError(
+            f"{name} must be a finite number{f', {low:g} or more' * (low > -math.inf)}, not {number!r:.40}."
+        )
+    return float(number)
+
+
+def checked_inputs(inputs: Mapping[str, Any]) -> dict[str, tuple[Shape, str]]:
+    if not isinstance(inputs, Mapping) or not all(
+        isinstance(each, tuple | list) and len(each) == 2 for each in inputs.values()
+    ):
+        raise TilekitError(
+            f"Inputs map names to (shape, dtype), such as {{'x': ((8, 64), 'float16')}}, not {inputs!r:.80}."
+        )
+    return {str(name): (sizes(name, shape), dtype_name(dtype)) for name, (shape, dtype) in inputs.items()}
+
+
+def traced(formula: Formula | Callable[..., Any], names: Sequence[str]) -> Formula:
+    """A formula in these inputs, from one or from a NumPy function of them."""
+    body = formula(*map(symbol, names)) if callable(formula) else formula
+    if not isinstance(body, Formula) or not body.inputs or not set(body.inputs) <= set(names):
+        raise TilekitError(f"The formula must be a NumPy function of {', '.join(names)}, such as lambda x: np.exp(x).")
+    return body
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    try:
+        return sizes("the result", np.broadcast_shapes(*shapes))
+    except ValueError as error:
+        raise TilekitError(
+            f"The shapes {', '.join(map(str, shapes))} do not broadcast together, or are too large."
+        ) from error
+
+
+def merge_axes(shapes: Sequence[Shape], axis: int | None = None) -> tuple[list[Shape], int]:
+    """The shapes with neighbouring axes merged where all broadcast alike, and where `axis`, left alone, now is."""
+    full = broadcast(shapes)
+    columns = list(zip(*((1,) * (len(full) - len(shape)) + shape for shape in shapes)))
+    merged: list[tuple[int, ...]] = []
+    place, last = -1, None
+    for number, column in enumerate(columns):
+        pattern = None if number == axis else [size > 1 for size in column]
+        if pattern is None:
+            place = len(merged)
+        elif not any(pattern):
+            continue
+        if pattern is not None and pattern == last:
+            merged[-1] = tuple(a * b for a, b in zip(merged[-1], column))
+        else:
+            merged.append(column)
+        last = pattern
+    if len(merged) == (axis is not None):  # there must be an axis to deal over
+        merged.insert(0, (1,) * len(shapes))
+        place += 1
+    return list(zip(*merged)), place
+
+
+def spread(count: Term, lengths: Sequence[int], last_unit: int = 1) -> list[tuple[int, Term]]:
+    """(extent, tile) for each axis, for tiles of about `count` elements that fill the innermost axes first."""
+    axes = []
+    for number, length in enumerate(lengths[::-1]):
+        axes.append((length, 1 if length == 1 else minimum(count, length)))
+        count = maximum(1, count // (length if number else ceildiv(length, last_unit) * last_unit))
+    return axes[::-1]
+
+
+def window(tensor: Tile, spans: Sequence[Span | Term]) -> Tile:
+    """The tensor's tile for these spans of the broadcast shape. A term in place of a span indexes its axis away."""
+    narrow = [slice(None) if isinstance(span, Span) else 0 for span in spans]
+    return tensor[tuple(span if size != 1 else one for span, one, size in zip(spans, narrow, tensor.view.shape))]
+
+
+def tile_param(k: Builder, name: str, extent: int, unit: int = 1, per_doubling: int = 8) -> Expr:
+    """A tile size that is searched in multiples of `unit` up to the whole extent, and may be pinned to anything."""
+    options = ladder(ceildiv(min(extent, _LARGEST_TILE), unit), per_doubling)
+    return k._draft.add_key(Key(name, options, minimum(option(name) * unit, extent), MAX_VALUE, 1, MAX_VALUE))
+
+
+def choice(k: Builder, name: str, searched: tuple[int, ...], low: int, high: int) -> Expr:
+    """A small count or flag, which may be pinned to more values than are searched."""
+    return k._draft.add_key(Key(name, searched, option(name), high, low, high))
+
+
+def buffers_param(k: Builder) -> Expr:
+    return choice(k, "buffers", (1, 2), 1, 8)
+
+
+def flags(**given: Any) -> dict[str, bool]:
+    """Options that must be true or false."""
+    for name, flag in given.items():
+        if not isinstance(flag, bool | np.bool_ | int | np.integer) or flag not in (0, 1):
+            raise TilekitError(f"{name} must be True or False, not {flag!r:.40}. Arrays are passed to tk.execute.")
+    return {name: bool(flag) for name, flag in given.items()}

@@ -1,0 +1,148 @@
+"""The tiling keys of a matmul: which values are legal, and which the search tries. ``docs/search.md`` lists them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
+from tilekit.kernel.builder import Builder
+from tilekit.kernel.draft import MAX_VALUE, ladder, option, pinned
+from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up, where
+from tilekit.kernel.ir import CORES, Key
+from tilekit.ops.common import choice
+
+SCHEDULES = ("one_block_per_core", "round_robin", "matmul_v3")
+_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024)
+_LARGEST_BASE = 2048
+
+
+class Tiling(NamedTuple):
+    """The keys as a description uses them. `tile_*` are the elements of one copy into L1."""
+
+    single: tuple[Term, Term, Term]
+    base: tuple[Term, Term, Term]
+    tile_m: Term
+    tile_n: Term
+    tile_ka: Term
+    tile_kb: Term
+    a_is_outer: Term
+    copies_l1: tuple[Term, Term]
+    copies_l0: tuple[Term, Term, Term]
+    n_first: Term
+    band: Term
+    unit_flag: Term
+    constant: Term
+
+
+def declare(k: Builder, m: int, n: int, depth: int, size: int, split_k: bool, fits_l2: bool) -> Tiling:
+    """Declare the keys for ``[m, depth] x [depth, n]`` with elements of `size` bytes, in the order they are chosen."""
+    add, block = k._draft.add_key, BLOCK_BYTES // size
+    k_unit = max(FRACTAL, block)
+    cores = where(pinned("cores"), pinned("cores"), k.chip.cube_cores)
+    schedule = add(Key("schedule", (0,) if split_k else (0, 2), option("schedule"), 2, 0, 2, labels=SCHEDULES))
+    dealt = schedule > 0
+
+    if split_k:
+        shares = tuple(sorted({*ladder(k.chip.cube_cores, 4)[1:], k.chip.cube_cores // 2, 2} - {1}))
+        share = minimum(depth, up(ceildiv(depth, option("single_k")), k_unit))
+        single_k = add(Key("single_k", shares, share, MAX_VALUE, 1, MAX_VALUE))
+    else:
+        single_k = add(
+            Key("single_k", (1,), depth, MAX_VALUE, depth, MAX_VALUE, why="only the split_k variant parts K")
+        )
+    blocks_left = cores * maximum(1, pinned("l2_split")) // ceildiv(depth, single_k)
+
+    # Dealt tiles are one base block each. A block per core is an even share, for each number of cores along the axis.
+    singles: list[Term] = []
+    for axis, extent in (("m", m), ("n", n)):
+        name = f"single_{axis}"
+        options = tuple(sorted({*ladder(_LARGEST_BASE // FRACTAL), *ladder(k.chip.cube_cores, 32)}))
+        given = pinned(f"base_{axis}") * maximum(1, pinned(f"step_{axis}"))
+        even = up(ceildiv(extent, minimum(option(name), maximum(1, blocks_left))), FRACTAL)
+        tried = minimum(extent, where(dealt, where(given, given, option(name) * FRACTAL), even))
+        singles.append(add(Key(name, options, tried, MAX_VALUE, 1, MAX_VALUE)))
+        blocks_left = blocks_left // ceildiv(extent, singles[-1])
+
+    bases: list[Term] = []
+    for axis, extent, single in (("m", m, singles[0]), ("n", n, singles[1]), ("k", depth, single_k)):
+        name, unit = f"base_{axis}", k_unit if axis == "k" else FRACTAL
+        options = ladder(ceildiv(min(extent, _LARGEST_BASE), unit), 4 if axis == "k" else 8)
+        whole = up(minimum(single, extent), unit)
+        tried = minimum(option(name) * unit, whole)
+        if axis != "k":
+            tried = where(dealt * equal(pinned(f"single_{axis}"), 0), whole, tried)
+        bases.append(
+            add(
+                Key(
+                    name,
+                    options,
+                    tried,
+                    MAX_VALUE,
+                    block if axis == "k" else unit,
+                    MAX_VALUE,
+                    block if axis == "k" else unit,
+                )
+            )
+        )
+
+    steps_k: list[Term] = []
+    for side in "ab":
+        name, held = f"step_k{side}", pinned(f"depth_{side}1")
+        tried = where(held, ceildiv(held, minimum(option(name), 2)), minimum(option(name), ceildiv(single_k, bases[2])))
+        steps_k.append(add(Key(name, _STEPS, tried, MAX_VALUE, 1, MAX_VALUE)))
+    tile_ka, tile_kb = (bases[2] * step for step in steps_k)
+    a_is_outer = steps_k[0] >= steps_k[1]
+    nested = equal(where(a_is_outer, tile_ka, tile_kb) % where(a_is_outer, tile_kb, tile_ka), 0)
+    k.require(nested, "One of step_ka and step_kb must divide the other.")
+
+    steps: list[Term] = []
+    for axis, side, single, base, tile_k in zip("mn", "ab", singles, bases, (tile_ka, tile_kb)):
+        name, why = f"step_{axis}", f"a step above 1 needs step_k{side} * base_k to cover single_k"
+        most = where(tile_k >= minimum(single_k, depth), MAX_VALUE, 1)
+        steps.append(
+            add(Key(name, _STEPS[:8], minimum(option(name), ceildiv(single, base)), MAX_VALUE, 1, most, why=why))
+        )
+
+    both_ways = (singles[0] > bases[0] * steps[0]) & (singles[1] > bases[1] * steps[1]) | equal(schedule, 1)
+    n_first = add(Key("order", (0, 1), option("order"), both_ways, 0, 1, labels=("m", "n")))
+    rows = ceildiv(m, singles[0])
+    regions = (1,) if fits_l2 else (1, 2, 3, 4, 6, 8, 16, 32, 128, 2**20)
+    l2_split = add(
+        Key(
+            "l2_split",
+            regions,
+            minimum(option("l2_split"), rows),
+            where(equal(schedule, 2), MAX_VALUE, 1),
+            1,
+            MAX_VALUE,
+        )
+    )
+    k.require(
+        dealt | (rows * ceildiv(n, singles[1]) * ceildiv(depth, single_k) <= CORES * l2_split),
+        "one_block_per_core needs a core for each block of a pass. Use larger blocks, or schedule='round_robin'.",
+    )
+
+    copies_l1 = []
+    for side, step, step_k in zip("ab", steps, steps_k):
+        name, blocks = f"depth_{side}1", step * step_k
+        why = f"L1 holds one or two loads of {side.upper()}"
+        copies_l1.append(
+            add(Key(name, (1, 2), option(name) * blocks, MAX_VALUE, blocks, 2 * blocks, why=why)) // blocks
+        )
+    copies_l0 = [choice(k, f"db_l0{side}", (1, 2), 1, 2) for side in "abc"]
+    has_flag = int("L0C>GM" in k.chip.paths)
+    return Tiling(
+        single=(singles[0], singles[1], single_k),
+        base=(bases[0], bases[1], bases[2]),
+        tile_m=bases[0] * steps[0],
+        tile_n=bases[1] * steps[1],
+        tile_ka=tile_ka,
+        tile_kb=tile_kb,
+        a_is_outer=a_is_outer,
+        copies_l1=(minimum(2, maximum(1, copies_l1[0])), minimum(2, maximum(1, copies_l1[1]))),
+        copies_l0=(copies_l0[0], copies_l0[1], copies_l0[2]),
+        n_first=n_first,
+        band=where(equal(schedule, 1) * n_first, 1, ceildiv(rows, l2_split)),
+        unit_flag=choice(k, "unit_flag", (has_flag,), 0, has_flag),
+        constant=choice(k, "const_tiling", (1,), 0, 1),
+    )

@@ -1,0 +1,158 @@
+"""Estimate: traffic and a lower bound on the time, as expressions that hold for every tiling at once.
+
+Core 0 must finish, so each of these bounds the time of a phase:
+
+- a pipe's work, after the earliest that its first stage can start and before what must follow its last;
+- a buffer's turnover: each fill is held from its write to its last read, in one of its copies;
+- the bytes over the HBM and L2 ceilings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum, substituter, where
+from tilekit.kernel.graph import Kernel
+from tilekit.kernel.ir import CORES, Stage
+from tilekit.kernel.primitives.base import figure
+from tilekit.sim.dealing import at_end
+from tilekit.sim.reuse import reuse
+from tilekit.sim.sharing import sharing
+from tilekit.sim.sums import Sums
+
+LAUNCH_US = figure("launch_us") + figure("launch_core_us") * CORES
+
+
+class Estimate(NamedTuple):
+    """Expressions in the tiling, the chip's figures and the results of dealing."""
+
+    bound_us: Term
+    pressure_us: Term  # all the bounds added up: of two tilings with one bound, the lower here has more slack
+    traffic_bytes: dict[str, Term]
+    hbm_bytes: Term
+    inputs: dict[str, Term]  # what the schedule needs from the whole chip: copy rates and each phase's floor
+
+    @property
+    def gm_bytes(self) -> Term:
+        return sum(size for path, size in self.traffic_bytes.items() if "GM" in path)
+
+
+def estimate(kernel: Kernel) -> Estimate:
+    """The closed forms for a kernel."""
+    sums = Sums(kernel)
+    bound, pressure, hbm = LAUNCH_US, 0, 0
+    traffic: dict[str, Term] = {}
+    inputs: dict[str, Term] = {}
+    for number, phase in enumerate(kernel.phases):
+
+        def rounds(term: Term, repeat: Term = phase.repeat) -> Term:
+            return where(repeat, repeat * term, 0)
+
+        stages = kernel.stages_of(number)
+        moved = {stage.name: sums.on_all_cores(stage, kernel.moved[stage.name]) for stage in stages if stage.path}
+        for stage in stages:
+            if stage.path:
+                traffic[stage.path] = traffic.get(stage.path, 0) + rounds(moved[stage.name])
+        shared = sharing(kernel, number, moved)
+        limits = [*map(substituter(shared.rates), _PhaseBounds(kernel, number, sums).all()), shared.floor_us]
+        bound += rounds(maximum(*limits))
+        pressure += rounds(sum(limits))
+        hbm += rounds(shared.hbm_bytes)
+        inputs |= {name.args[0]: where(phase.repeat, rate, 0) for name, rate in shared.rates.items()}
+        inputs[f"phase{number}.floor_us"] = where(phase.repeat, shared.floor_us, 0)
+    barriers = sum(phase.repeat for phase in kernel.phases) - 1
+    return Estimate(bound + barriers * figure("barrier_us"), pressure, traffic, hbm, inputs)
+
+
+def _sure(stage: Stage) -> bool:
+    return all(loop.sure for loop in stage.loops)
+
+
+class _PhaseBounds:
+    def __init__(self, kernel: Kernel, phase: int, sums: Sums) -> None:
+        self._kernel, self._sums = kernel, sums
+        self._dealt, self._stages = kernel.phases[phase].dealt, kernel.stages_of(phase)
+        self._busy = {stage.name: sums.on_first_core(stage, kernel.durations[stage.name]) for stage in self._stages}
+        self._head, self._tail = self._heads(), self._tails()
+
+    def all(self) -> list[Term]:
+        queues: dict[tuple[str, str], list[Stage]] = {}
+        for stage in self._stages:
+            queues.setdefault(stage.queue, []).append(stage)
+        pipes = [self._around(stages, sum(self._busy[stage.name] for stage in stages)) for stages in queues.values()]
+        return pipes + [bound for name in self._kernel.buffers if (bound := self._turnover(name)) != 0]
+
+    def _around(self, stages: list[Stage], work: Term) -> Term:
+        """`work`, which these stages of one pipe do, with what must come before and after it."""
+        if not any(map(_sure, stages)):
+            return work
+        first = next(number for number, stage in enumerate(stages) if _sure(stage))
+        last = max((number for number, stage in enumerate(stages) if self._always(stage)), default=0)
+        head = minimum(*(self._head[stage.name] for stage in stages[: first + 1]))
+        return head + work + minimum(*(self._tail[stage.name] for stage in stages[last:]))
+
+    def _always(self, stage: Stage) -> bool:
+        """Whether it runs on every trip of its loops, so that its last run is in the last of them."""
+        return _sure(stage) and all(skip == 0 for skip in self._kernel.derived(reuse)[stage.name].skipped.values())
+
+    def _turnover(self, name: str) -> Term:
+        writers = [stage for stage in self._stages if any(view.name == name for view in stage.writes)]
+        readers = [s for s in self._stages if s not in writers and any(view.name == name for view in s.reads)]
+        if len({stage.queue for stage in writers + readers}) < 2 or not writers or not _sure(writers[0]):
+            return 0
+        held = sum(self._busy[stage.name] for stage in writers)
+        if len(writers) == 1 and writers[0].fresh and any(map(_sure, readers)):
+            held += self._sums.on_first_core(writers[0], writers[0].primitive.latency(writers[0]))
+        reading: dict[tuple[str, str], Term] = {}
+        for stage in readers:
+            reading[stage.queue] = reading.get(stage.queue, 0) + stage.primitive.hold(stage, self._busy[stage.name])
+        if readers:
+            held += maximum(*reading.values())
+        tail = minimum(*(self._tail[stage.name] for stage in readers or writers))
+        return self._head[writers[0].name] + held / self._kernel.buffers[name].copies + tail
+
+    def _at(self, end: str) -> Callable[[Term], Term]:
+        """A function that puts in the sizes of the "first" or "last" tile of core 0."""
+        sizes: dict[Expr, Term] = {each: at_end(each, end) for loop in self._dealt for each in (loop.size, loop.index)}
+        for loop in dict.fromkeys(loop for stage in self._stages for loop in stage.loops):
+            extent = substituter(sizes)(loop.extent)
+            last = maximum(1, extent - (ceildiv(extent, loop.step) - 1) * loop.step)
+            sizes[loop.size] = minimum(extent, loop.step) if end == "first" else last
+        return substituter(sizes)
+
+    def _heads(self) -> dict[str, Term]:
+        """The earliest start of each stage, from scheduling only the first run of every stage."""
+        first = self._at("first")
+        free: dict[tuple[str, str], Term] = {}
+        ready: dict[str, Term] = {}
+        heads = {}
+        for stage in self._stages:
+            waits = [free.get(queue) for queue in (stage.queue, (stage.core, "SCALAR"))]
+            waits += [ready.get(view.name) for view in stage.reads]
+            heads[stage.name] = maximum(*([wait for wait in waits if wait is not None] or [0]))
+            if _sure(stage):
+                free[stage.queue] = heads[stage.name] + first(self._kernel.durations[stage.name])
+                ready |= {view.name: free[stage.queue] + stage.primitive.latency(stage) for view in stage.writes}
+        return heads
+
+    def _tails(self) -> dict[str, Term]:
+        """The least time from the end of each stage's last run to the end of the phase."""
+        kernel, last = self._kernel, self._at("last")
+        sure = {stage.name: stage for stage in self._stages if _sure(stage)}
+        tails: dict[str, Term] = {}
+        fed: dict[str, list[Stage]] = {}  # the stages further in that cannot run before this one
+        for stage in self._stages[::-1]:
+            edges = kernel.graph.succ[stage.name].items() if stage.name in sure else ()
+            after = [sure[name] for name, edge in edges if name in sure and edge["buffer"] in kernel.buffers]
+            depth = len(stage.loops)
+            inside = [each for each in after if each.loops[:depth] == stage.loops]
+            fed[stage.name] = list({s.name: s for each in inside for s in (each, *fed[each.name])}.values())
+            chains = [last(kernel.durations[each.name]) + tails[each.name] for each in after]
+            chains += [
+                last(self._sums.within(kernel.durations[each.name], each.loops[depth:])) + tails[each.name]
+                for each in fed[stage.name]
+                if len(each.loops) > depth and self._always(each)
+            ]
+            tails[stage.name] = stage.primitive.latency(stage) + maximum(*chains) if chains else 0
+        return tails

@@ -1,0 +1,190 @@
+"""A plan: a stage graph with its tiling, on a chip."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+
+from tilekit._display import Shown
+from tilekit._version import __version__
+from tilekit.errors import TilekitError
+from tilekit.files import PathLike, write_document
+from tilekit.frozen import FrozenDict
+from tilekit.hardware import catalog
+from tilekit.hardware.chip import Chip, to_record
+from tilekit.kernel.expr import value
+from tilekit.kernel.graph import Kernel
+from tilekit.kernel.op import Op, saved_op
+from tilekit.kernel.serialize import kernel_from, kernel_record
+from tilekit.sim import legality
+from tilekit.sim.allocate import Placement, placements
+from tilekit.sim.ceilings import slowed_to_floor
+from tilekit.sim.program import Program, programs
+from tilekit.sim.report import account, overflows, peaks, tiling_text
+from tilekit.sim.schedule import with_shared_rates
+from tilekit.sim.setting import Setting, setting_for
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Shown):
+    """An op with its tiling chosen. `tilekit.solve` and `tilekit.load` return one.
+
+    Attributes
+    ----------
+    op : Op
+    tiling : mapping
+        Every tiling key and the variant. ``tk.solve(op, chip, fix=plan.tiling)`` gives the plan again.
+    time_us : float
+        The predicted time. `evidence` says what backs it.
+    gap : float
+        No tiling in the search space is better than the plan by more than this share; 0.01 is 1%.
+    history : tuple of (int, float)
+        How many candidates had been scheduled, and the objective, each time that the search improved.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> plan = tk.solve(tk.ops.matmul(512, 512, 512, "float16"), "910B1", fix={"base_m": 128})
+    >>> plan.tiling["base_m"], plan.graph.nodes["mmad"]["pipe"]
+    (128, 'CUBE')
+    """
+
+    op: Op = field(compare=False)
+    tiling: FrozenDict[Any]
+    time_us: float
+    gap: float
+    history: tuple[tuple[int, float], ...] = field(compare=False)
+    _kernel: Kernel
+    _setting: Setting
+    _fix: FrozenDict[Any] = field(compare=False)
+
+    @property
+    def chip(self) -> Chip:
+        return self._setting.chip
+
+    @property
+    def l2_state(self) -> str | Mapping[str, float]:
+        return self._setting.l2_state
+
+    @property
+    def evidence(self) -> str:
+        """ "measured" if this op was checked on this chip, "family" if on a sibling, else "extrapolated"."""
+        return self._setting.evidence(self._kernel)
+
+    @functools.cached_property
+    def buffers(self) -> tuple[Placement, ...]:
+        """Where each buffer lies, temporaries too. See `Report.buffers`."""
+        return placements(self._kernel, self._numbers)
+
+    @functools.cached_property
+    def limits(self) -> FrozenDict[Any]:
+        """For each key, the (low, high) that it may take with the other keys held, or its legal labels."""
+        found = legality.limits(self._kernel, self._setting.values(self._kernel) | self._numbers)
+        return FrozenDict({"variant": (self._kernel.variant,)} | found)
+
+    @functools.cached_property
+    def graph(self) -> nx.DiGraph:
+        """The stage graph under this tiling.
+
+        Nodes carry ``pipe``, ``count`` (runs on all cores) and ``duration_us`` (the mean of one run). Edges carry
+        ``buffer``, ``memory``, ``shape``, ``dtype``, ``copies``, ``bytes`` (of one copy) and ``address``.
+        """
+        kernel = self._kernel
+        graph = nx.DiGraph(kernel.graph)
+        for program in self._programs:
+            quantities = {stage.name: (1, kernel.durations[stage.name]) for stage in program.stages}
+            for name, sums in program.tally(quantities).items():
+                runs, busy = sums.sum(axis=0)
+                stage = graph.nodes[name]["stage"]
+                count = round(runs) * program.rounds * (kernel.lanes(stage) if stage.core == "vector" else 1)
+                graph.nodes[name].update(count=count, duration_us=float(busy / max(runs, 1)))
+        graph.remove_nodes_from([name for name, count in graph.nodes(data="count") if not count])
+        placed = {each.name: each for each in self.buffers}
+        workspace = max((each.address + each.total for each in self.buffers if each.memory == "GM"), default=0)
+        spans = {}
+        for name, tensor in kernel.tensors.items():
+            spans[name] = {"address": workspace, "bytes": value(tensor.bytes, self._numbers)}
+            workspace += spans[name]["bytes"]
+        for _, _, edge in graph.edges(data=True):
+            edge["shape"] = tuple(value(size, self._numbers) for size in edge["shape"])
+            held = placed.get(edge["buffer"])
+            edge.update(
+                {"copies": held.copies, "bytes": held.bytes, "address": held.address} if held else spans[edge["buffer"]]
+            )
+        graph.graph.update(tiling=self.tiling, chip=self.chip)
+        return nx.freeze(graph)
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: legality.encode(key, self.tiling[name]) for name, key in self._kernel.keys.items()}
+
+    @functools.cached_property
+    def _values(self) -> dict[str, Any]:
+        return with_shared_rates(self._kernel, self._setting.values(self._kernel) | self._numbers)
+
+    @functools.cached_property
+    def _programs(self) -> list[Program]:
+        return [slowed_to_floor(program) for program in programs(self._kernel, self._values)]
+
+    def save(self, path: PathLike) -> Path:
+        """Write the plan, with its graph and its chip, as versioned JSON for `tilekit.load`."""
+        return write_document(path, "plan", FORMAT_VERSION, plan_record(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return plan_from, (plan_record(self), "a pickle")
+
+    def __repr__(self) -> str:
+        setting = self._setting
+        state = self.l2_state if isinstance(self.l2_state, str) else "partly warm"
+        lines = [
+            f"Plan for {self.op} on {self.chip}",
+            f"  predicted time {self.time_us:,.2f} µs (evidence: {self.evidence}; L2 {state}; gap {self.gap:.2%})",
+            *textwrap.wrap(tiling_text(self.tiling), 100, initial_indent="  ", subsequent_indent="  "),
+        ]
+        return "\n".join(lines + account(self.buffers, peaks(self.buffers), setting.capacity, setting.budget))
+
+
+def plan_record(plan: Plan) -> dict[str, Any]:
+    """The plan as plain JSON values."""
+    setting = plan._setting
+    budget = {name: setting.capacity[name] if label == "given" else label for name, label in setting.budget.items()}
+    return {
+        "tilekit": __version__,
+        "tiling": plan.tiling,
+        "time_us": plan.time_us,
+        "gap": plan.gap,
+        "history": plan.history,
+        "fix": plan._fix,
+        "budget": budget,
+        "l2_state": setting.l2_state,
+        "chip": to_record(plan.chip),
+        "graph": kernel_record(plan._kernel),
+    }
+
+
+def plan_from(record: Mapping[str, Any], origin: PathLike) -> Plan:
+    """The inverse of `plan_record`. What it reads is checked as a new tiling would be."""
+    try:
+        kernel = kernel_from(record["graph"])
+        setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
+        history = tuple((int(count), float(cost)) for count, cost in record["history"])
+        figures = float(record["time_us"]), float(record["gap"])
+        tiling = FrozenDict({name: record["tiling"][name] for name in ("variant", *kernel.keys)})
+        plan = Plan(saved_op(kernel), tiling, *figures, history, kernel, setting, FrozenDict(record["fix"]))
+        values = setting.values(kernel) | plan._numbers
+        problems = legality.broken_rules(kernel, values) or overflows(plan.buffers, setting)
+        if problems:
+            raise ValueError(" ".join(problems))
+        legality.check_bounds(kernel, plan._values)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else repr(error)
+        raise TilekitError(f"The plan in {origin} is damaged or was edited: {cause!s:.400} Solve it again.") from error
+    return plan

@@ -1,0 +1,128 @@
+"""The schedule, event by event."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilekit.errors import TilekitError, whole
+from tilekit.kernel.expr import value
+from tilekit.kernel.ir import Stage
+from tilekit.sim.estimate import LAUNCH_US
+from tilekit.sim.plan import Plan
+from tilekit.sim.program import Body, Program, Skipped
+from tilekit.sim.results import core_numbers, provenance
+from tilekit.sim.schedule import Scheduler, on_grid, product
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MAX_EVENTS = 4_000_000
+_COLUMNS = ("start_us", "end_us", "stall_us", "stage", "waited_for", "core")
+
+
+class _Recorder(Scheduler):
+    """Schedules all like trips of a loop at once, each as a column that starts from its own state."""
+
+    def __init__(self, program: Program, cores: np.ndarray) -> None:
+        super().__init__(program)
+        self._plain = Scheduler(program)
+        self._wanted = np.unique(self.unit_of_core[cores])
+        self._number = {stage.name: number for number, stage in enumerate(program.kernel.stages)}
+        self._units = np.zeros(0, int)
+        self.events: list[tuple[np.ndarray, ...]] = []
+
+    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: np.ndarray) -> np.ndarray:
+        self._units = np.intersect1d(np.flatnonzero(units), self._wanted)
+        if len(self._units):
+            self.repeat(self.program.job, count, skipped, states[:, self._units])
+        return self._plain.run_jobs(count, skipped, states, units)
+
+    def repeat(self, body: Body, count: int, skipped: Skipped, states: np.ndarray) -> np.ndarray:
+        units, width = self._units, states.shape[1]
+        for bit in range((count - 1).bit_length()):
+            later = product(self._plain.power(body, skipped, bit), states[:, : count * width - states.shape[1]])
+            states = np.concatenate([states, later], axis=1)
+        self._units = np.tile(units, count)
+        states = self.advance(body, skipped, states)
+        self._units = units
+        return states[:, -width:].copy()
+
+    def issue(self, stage: Stage, states: np.ndarray) -> None:
+        waits = np.array(self.wiring[stage.name].waits)
+        times = states[waits]
+        start, cause = times.max(axis=0), waits[times.argmax(axis=0)]
+        super().issue(stage, states)
+        kernel = self.program.kernel
+        for lane in range(kernel.lanes(stage) if stage.core == "vector" else 1):
+            end = states[waits[0]].copy()
+            if lane:  # the other vector cores keep step with the first, whose share is never smaller
+                at = self.values | {"core.lane": lane}
+                if not all(value(size, at) for view in stage.reads + stage.writes for size in view.size):
+                    continue
+                end = np.minimum(end, start + on_grid(value(kernel.lane_durations[stage.name], at)))
+            number, side = (np.full(len(start), n) for n in (self._number[stage.name], lane + (stage.core == "vector")))
+            self.events.append((start, end, start - times[0], number, cause, side, self._units))
+
+
+def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
+    """Every event of the given cores, or of all, in order of core and start."""
+    import xarray as xr
+
+    numbers, kinds = core_numbers(plan)
+    asked = range(len(kinds)) if cores is None else [cores] if isinstance(cores, int | np.integer) else cores
+    wanted = sorted({whole("Each of cores", core, 0, len(kinds) - 1) for core in asked})
+    units = [np.flatnonzero(np.isin(ids, wanted).any(axis=1)) for ids in numbers]
+    count = sum(program.stage_runs()[chosen].sum() for program, chosen in zip(plan._programs, units))
+    if count > MAX_EVENTS or not wanted:
+        raise TilekitError(
+            f"This timeline has {count:,.0f} events, and must have from 1 to {MAX_EVENTS:,}. Ask for fewer cores, as in "
+            "tk.timeline(plan, cores=[0]), or use larger tiles or a smaller shape. tk.simulate has no such limit."
+        )
+    pieces: dict[int, list[list[np.ndarray]]] = {core: [] for core in wanted}
+    causes = {"": 0}
+    clock = on_grid(value(LAUNCH_US, plan._values))
+    for program, ids, chosen in zip(plan._programs, numbers, units):
+        recorder = _Recorder(program, chosen)
+        floor = program.values[f"phase{program.number}.floor_us"]
+        length = on_grid(max(recorder.finish_us().max(), floor) + program.values["chip.barrier_us"])
+        names = np.array([causes.setdefault(_cause(row), len(causes)) for row in recorder.rows])
+        by_queue = _sorted_by_core(recorder, names)
+        for offset in clock + length * np.arange(program.rounds):
+            for unit in chosen:
+                for side, core in enumerate(ids[unit]):
+                    events = by_queue.get((recorder.unit_of_core[unit], side))
+                    if events and core in pieces:
+                        start, end, *rest = events
+                        pieces[core].append([start + offset, end + offset, *rest, np.full(len(start), core)])
+        clock += length * program.rounds
+    columns = dict(zip(_COLUMNS, map(np.concatenate, zip(*(piece for core in wanted for piece in pieces[core])))))
+    stages = plan._kernel.stages
+    columns["pipe"] = np.array([stage.pipe for stage in stages])[columns["stage"]]
+    columns["stage"] = np.array([stage.name for stage in stages])[columns["stage"]]
+    columns["waited_for"] = np.array(list(causes))[np.where(columns["stall_us"] > 0, columns["waited_for"], 0)]
+    variables = {
+        name: ("event", data, {"units": "µs"} if name.endswith("_us") else {}) for name, data in columns.items()
+    }
+    return xr.Dataset(variables, attrs=provenance(plan) | {"time_us": plan.time_us})
+
+
+def _cause(row: tuple[str, ...]) -> str:
+    if row[0] != "queue":
+        return f"{row[0]}:{row[1]}"
+    return "scalar" if row[2] == "SCALAR" else ""
+
+
+def _sorted_by_core(recorder: _Recorder, causes: np.ndarray) -> dict[tuple[int, int], list[np.ndarray]]:
+    """The events of each scheduled unit's cores: side 0 is its cube core, and side 1 onward its vector cores."""
+    if not recorder.events:
+        return {}
+    start, end, stall, stage, cause, side, unit = map(np.concatenate, zip(*recorder.events))
+    group = unit * (side.max() + 1) + side
+    order = np.lexsort((end, start, group))
+    return {
+        (unit[rows[0]], side[rows[0]]): [start[rows], end[rows], stall[rows], stage[rows], causes[cause[rows]]]
+        for rows in np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+    }
