@@ -12,6 +12,7 @@ from tilekit.ascendc.enums import (
     CubeFormat,
     DataType,
     Format,
+    MatrixMadType,
     MatrixTraverse,
     NpuArch,
     SocVersion,
@@ -20,6 +21,7 @@ from tilekit.ascendc.enums import (
     TPosition,
 )
 from tilekit.ascendc.logs import AscendCWarning
+from tilekit.ascendc.matmul import BatchMatmulTiling, MatmulApiTiling, MultiCoreMatmulTiling
 from tilekit.ascendc.platform import PlatformAscendC
 from tilekit.ascendc.registry import OpTilingRegistry, tiling_func
 from tilekit.ascendc.shapes import Shape, StorageShape
@@ -80,6 +82,8 @@ FORMAT_FRACTAL_NZ = Format.FORMAT_FRACTAL_NZ
 
 __all__ = [
     "AscendCWarning",
+    "BatchMatmulTiling",
+    "Case",
     "ContextBuilder",
     "ContinuousVector",
     "CoreMemType",
@@ -133,9 +137,13 @@ __all__ = [
     "IsBasicBlockInSoftMax",
     "LogSoftMaxTiling",
     "LogSoftMaxTilingFunc",
+    "MatmulApiTiling",
+    "MatrixMadType",
     "MatrixTraverse",
+    "MultiCoreMatmulTiling",
     "NpuArch",
     "OpTilingRegistry",
+    "Outcome",
     "PlatformAscendC",
     "Shape",
     "SocVersion",
@@ -151,5 +159,9 @@ __all__ = [
     "TilingData",
     "TilingStruct",
     "TopKMode",
+    "commission",
+    "find_failure",
+    "tiles_add_up",
     "tiling_func",
+    "workspace_holds",
 ]

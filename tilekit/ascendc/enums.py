@@ -87,6 +87,8 @@ class CubeFormat(enum.IntEnum):
     ND_ALIGN = 5
     SCALAR = 6
     VECTOR = 7
+    COLUMN_MAJOR = 8
+    ROW_MAJOR = 0
 
 
 class MatrixTraverse(enum.IntEnum):
@@ -95,6 +97,14 @@ class MatrixTraverse(enum.IntEnum):
     NOSET = 0
     FIRSTM = 1
     FIRSTN = 2
+
+
+class MatrixMadType(enum.IntEnum):
+    """The cube's arithmetic mode."""
+
+    NORMAL = 0
+    HF32 = 1
+    MXMODE = 2
 
 
 class SortType(enum.IntEnum):

@@ -154,7 +154,7 @@ def GetTopKMaxMinTmpSize(
     """
     platform, small = PlatformAscendC(ascendcPlatform), member(TopKMode, mode) is TopKMode.TOPK_NSMALL
     arch, cols, rows = platform.chip.arch, whole("inner", inner, 0, 2**31 - 1), whole("outter", outter, 0, 2**31 - 1)
-    count, size = _elements(platform, "inner * outter", rows * cols, dataTypeSize)
+    count, size = _elements(platform, "inner * outter", rows * cols, dataTypeSize, may_fill_ub=True)
     if cols % SORT_GROUP or (small and cols != SORT_GROUP):
         warn(f"inner is {cols}, and it must be {'exactly' if small else 'a multiple of'} {SORT_GROUP} in this mode.")
     if arch == PROPOSAL_ARCH and cols > 2048 and not isInitIndex:
@@ -171,14 +171,16 @@ def GetTopKMaxMinTmpSize(
     return uint32("The temporary space", needed), needed
 
 
-def _elements(platform: PlatformAscendC, name: str, count: int, size: int) -> tuple[int, int]:
+def _elements(
+    platform: PlatformAscendC, name: str, count: int, size: int, may_fill_ub: bool = False
+) -> tuple[int, int]:
     """The count and the element size, with the warnings that the vendor logs about them."""
     count, size = uint32(name, whole(name, count, 0, 2**64)), whole("dataTypeSize", size, 0, UINT32_MAX)
-    room = platform.GetCoreMemSize(CoreMemType.UB)
+    room = platform.GetCoreMemSize(CoreMemType.UB) - (not may_fill_ub)
     if count == 0:
         warn(f"{name} is 0, and it must be at least 1.")
     if size not in (2, 4):
         warn(f"dataTypeSize is {size}, and it must be 2 or 4.")
-    if count * size >= room:
-        warn(f"The input takes {count * size:,} bytes, and it must be under the {room:,} of UB. Split it.")
+    if count * size > room:
+        warn(f"The input takes {count * size:,} bytes, and UB allows it at most {room:,}. Split it.")
     return count, size

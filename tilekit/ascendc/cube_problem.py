@@ -1,0 +1,65 @@
+"""One matmul, as the setters of a tiler have described it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilekit.frozen import FrozenDict
+from tilekit.hardware.chip import BLOCK_BYTES, Chip
+from tilekit.hardware.dtypes import itemsize
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A, B or C. `layout` is "ND" or "NZ"."""
+
+    dtype: str
+    layout: str
+    transposed: bool
+
+
+@dataclass(frozen=True)
+class CubeProblem:
+    """What a `TCubeTiling` is found for, judged against and turned into a plan with.
+
+    Attributes
+    ----------
+    shape : (m, n, k)
+        The extents to compute, with every -1 resolved.
+    stored : (M, N, Ka, Kb)
+        The extents in memory.
+    room : mapping
+        The budget of each on-chip memory.
+    fixed : mapping
+        The `TCubeTiling` fields that the user chose.
+    batches : (int, int) or None
+        How many matrices A and B hold.
+    """
+
+    chip: Chip
+    a: Operand
+    b: Operand
+    c: Operand
+    bias_dtype: str | None
+    shape: tuple[int, int, int]
+    stored: tuple[int, int, int, int]
+    room: FrozenDict[int]
+    fixed: FrozenDict[int]
+    cores: int = 1
+    split_k: bool = False
+    batches: tuple[int, int] | None = None
+
+    @property
+    def size(self) -> int:
+        """Bytes per element of A and B."""
+        return itemsize(self.a.dtype)
+
+    @property
+    def c0(self) -> int:
+        """Elements of A or B in one block."""
+        return BLOCK_BYTES // self.size
+
+    @property
+    def bias_size(self) -> int:
+        """Bytes per element of the bias; 0 without one."""
+        return itemsize(self.bias_dtype) if self.bias_dtype else 0
