@@ -1,9 +1,12 @@
 """Search, time and execute operator tilings for Huawei Ascend AI Cores."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tilekit import ops
 from tilekit._version import __version__
 from tilekit.api import check, execute, explore, fit, load, simulate, solve, timeline
-from tilekit.errors import TilekitError
+from tilekit.errors import TilekitError, unknown
 from tilekit.hardware.catalog import chip
 from tilekit.hardware.chip import Chip
 from tilekit.kernel.buffer import Buffer, Param
@@ -13,25 +16,80 @@ from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report
 from tilekit.solvers.search import SearchSpace
 
+if TYPE_CHECKING:
+    from tilekit import ascendc
+    from tilekit.model import mlir
+    from tilekit.model.model import Model
+    from tilekit.model.node import Tensor
+    from tilekit.model.trace import trace
+    from tilekit.solvers.explain import explain
+    from tilekit.solvers.pareto import pareto
+    from tilekit.study.calibrate import calibrate
+    from tilekit.study.methods import methods
+    from tilekit.study.sweep import sweep
+    from tilekit.study.validate import validate
+    from tilekit.viz import plot
+    from tilekit.viz.dashboard import dashboard
+
+# These wait until they are first used, which keeps the import quick.
+_LAZY_MODULES = {"ascendc": "ascendc", "mlir": "model.mlir", "plot": "viz.plot"}
+_LAZY_NAMES = {
+    "Model": "model.model",
+    "Tensor": "model.node",
+    "calibrate": "study.calibrate",
+    "dashboard": "viz.dashboard",
+    "explain": "solvers.explain",
+    "methods": "study.methods",
+    "pareto": "solvers.pareto",
+    "sweep": "study.sweep",
+    "trace": "model.trace",
+    "validate": "study.validate",
+}
+
 __all__ = [
     "Buffer",
     "Builder",
     "Chip",
+    "Model",
     "Op",
     "Param",
     "Plan",
     "Report",
     "SearchSpace",
+    "Tensor",
     "TilekitError",
     "__version__",
+    "ascendc",
+    "calibrate",
     "check",
     "chip",
+    "dashboard",
     "execute",
+    "explain",
     "explore",
     "fit",
     "load",
+    "methods",
+    "mlir",
     "ops",
+    "pareto",
+    "plot",
     "simulate",
     "solve",
+    "sweep",
     "timeline",
+    "trace",
+    "validate",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"tilekit.{_LAZY_MODULES[name]}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"tilekit.{_LAZY_NAMES[name]}"), name)
+    raise AttributeError(str(unknown("name in tilekit:", name, __all__)))
+
+
+def __dir__() -> list[str]:
+    return __all__

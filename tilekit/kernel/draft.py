@@ -152,7 +152,7 @@ class Draft:
         in_place = any(write.name == read.name for write in write_views for read in read_views)
         on_cube = not self.chip.split or not any(view.memory == "UB" for view in read_views + write_views)
         core = "cube" if on_cube or pipe == "FIXPIPE" else "vector"
-        fresh = not (in_place or moves_along or getattr(primitive, "accumulate", False))
+        fresh = not (in_place or moves_along or primitive.accumulates())
         place = (len(self.phases) - 1, tuple(self.loops), pipe, core)
         self.stages.append(Stage(name, primitive, read_views, write_views, *place, fresh, scratch or None))
 

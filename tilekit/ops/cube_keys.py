@@ -7,12 +7,15 @@ from typing import NamedTuple
 from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE, ladder, option, pinned
-from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up, where
+from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, pow2, up, where
 from tilekit.kernel.ir import CORES, Key
 from tilekit.ops.common import choice
 
 SCHEDULES = ("one_block_per_core", "round_robin", "matmul_v3")
-_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024)
+_BASES = (16, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512, 768, 1024, 2048)
+_BASES_K = (16, 32, 64, 128, 256, 512, 1024)
+_STEPS_MN = (1, 2, 4, 8)
+_STEPS_K = (1, 2, 3, 4, 6, 8, 16, 32, 64, 2**20)
 _LARGEST_BASE = 2048
 
 
@@ -43,7 +46,7 @@ def declare(k: Builder, m: int, n: int, depth: int, size: int, split_k: bool, fi
     dealt = schedule > 0
 
     if split_k:
-        shares = tuple(sorted({*ladder(k.chip.cube_cores, 4)[1:], k.chip.cube_cores // 2, 2} - {1}))
+        shares = tuple(sorted({k.chip.cube_cores // parts for parts in range(1, k.chip.cube_cores)} - {1}))
         share = minimum(depth, up(ceildiv(depth, option("single_k")), k_unit))
         single_k = add(Key("single_k", shares, share, MAX_VALUE, 1, MAX_VALUE))
     else:
@@ -52,59 +55,58 @@ def declare(k: Builder, m: int, n: int, depth: int, size: int, split_k: bool, fi
         )
     blocks_left = cores * maximum(1, pinned("l2_split")) // ceildiv(depth, single_k)
 
-    # Dealt tiles are one base block each. A block per core is an even share, for each number of cores along the axis.
+    # Dealt tiles are one base block each. Blocks per core are even shares: M in as many as leave N a whole number
+    # of cores, and N in all that are left, or a half or a quarter of them.
     singles: list[Term] = []
     for axis, extent in (("m", m), ("n", n)):
         name = f"single_{axis}"
-        options = tuple(sorted({*ladder(_LARGEST_BASE // FRACTAL), *ladder(k.chip.cube_cores, 32)}))
+        options = tuple(
+            sorted({*ladder(_LARGEST_BASE // FRACTAL), *(k.chip.cube_cores // parts for parts in range(1, 16))} - {0})
+        )
         given = pinned(f"base_{axis}") * maximum(1, pinned(f"step_{axis}"))
-        even = up(ceildiv(extent, minimum(option(name), maximum(1, blocks_left))), FRACTAL)
+        fewer = option(name) if axis == "m" else pow2(minimum(option(name) - 1, 2))
+        even = up(ceildiv(extent, maximum(1, blocks_left // fewer)), FRACTAL)
         tried = minimum(extent, where(dealt, where(given, given, option(name) * FRACTAL), even))
         singles.append(add(Key(name, options, tried, MAX_VALUE, 1, MAX_VALUE)))
         blocks_left = blocks_left // ceildiv(extent, singles[-1])
 
     bases: list[Term] = []
     for axis, extent, single in (("m", m, singles[0]), ("n", n, singles[1]), ("k", depth, single_k)):
-        name, unit = f"base_{axis}", k_unit if axis == "k" else FRACTAL
-        options = ladder(ceildiv(min(extent, _LARGEST_BASE), unit), 4 if axis == "k" else 8)
-        whole = up(minimum(single, extent), unit)
-        tried = minimum(option(name) * unit, whole)
+        name, unit = f"base_{axis}", block if axis == "k" else FRACTAL
+        options = tuple(size for size in (_BASES_K if axis == "k" else _BASES) if size % unit == 0)
+        whole = up(minimum(single, extent), max(unit, FRACTAL))
+        tried = minimum(option(name), whole)
         if axis != "k":
             tried = where(dealt * equal(pinned(f"single_{axis}"), 0), whole, tried)
-        bases.append(
-            add(
-                Key(
-                    name,
-                    options,
-                    tried,
-                    MAX_VALUE,
-                    block if axis == "k" else unit,
-                    MAX_VALUE,
-                    block if axis == "k" else unit,
-                )
+        bases.append(add(Key(name, options, tried, MAX_VALUE, unit, MAX_VALUE, unit)))
+
+    steps = [
+        add(
+            Key(
+                f"step_{axis}",
+                _STEPS_MN,
+                minimum(option(f"step_{axis}"), ceildiv(single, base)),
+                MAX_VALUE,
+                1,
+                MAX_VALUE,
             )
         )
+        for axis, single, base in zip("mn", singles, bases)
+    ]
+    both_ways = (singles[0] > bases[0] * steps[0]) & (singles[1] > bases[1] * steps[1]) | equal(schedule, 1)
+    n_first = add(Key("order", (0, 1), option("order"), both_ways, 0, 1, labels=("m", "n")))
 
     steps_k: list[Term] = []
-    for side in "ab":
-        name, held = f"step_k{side}", pinned(f"depth_{side}1")
-        tried = where(held, ceildiv(held, minimum(option(name), 2)), minimum(option(name), ceildiv(single_k, bases[2])))
-        steps_k.append(add(Key(name, _STEPS, tried, MAX_VALUE, 1, MAX_VALUE)))
+    whole_k = ceildiv(minimum(single_k, depth), bases[2])
+    for side, axis, step in zip("ab", "mn", steps):
+        name, held, why = f"step_k{side}", pinned(f"depth_{side}1"), f"step_{axis} above 1 needs all of single_k in L1"
+        tried = where(held, ceildiv(held, minimum(option(name), 2) * step), minimum(option(name), whole_k))
+        steps_k.append(add(Key(name, _STEPS_K, tried, MAX_VALUE, where(step > 1, whole_k, 1), MAX_VALUE, why=why)))
     tile_ka, tile_kb = (bases[2] * step for step in steps_k)
     a_is_outer = steps_k[0] >= steps_k[1]
     nested = equal(where(a_is_outer, tile_ka, tile_kb) % where(a_is_outer, tile_kb, tile_ka), 0)
     k.require(nested, "One of step_ka and step_kb must divide the other.")
 
-    steps: list[Term] = []
-    for axis, side, single, base, tile_k in zip("mn", "ab", singles, bases, (tile_ka, tile_kb)):
-        name, why = f"step_{axis}", f"a step above 1 needs step_k{side} * base_k to cover single_k"
-        most = where(tile_k >= minimum(single_k, depth), MAX_VALUE, 1)
-        steps.append(
-            add(Key(name, _STEPS[:8], minimum(option(name), ceildiv(single, base)), MAX_VALUE, 1, most, why=why))
-        )
-
-    both_ways = (singles[0] > bases[0] * steps[0]) & (singles[1] > bases[1] * steps[1]) | equal(schedule, 1)
-    n_first = add(Key("order", (0, 1), option("order"), both_ways, 0, 1, labels=("m", "n")))
     rows = ceildiv(m, singles[0])
     regions = (1,) if fits_l2 else (1, 2, 3, 4, 6, 8, 16, 32, 128, 2**20)
     l2_split = add(

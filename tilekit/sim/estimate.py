@@ -74,6 +74,7 @@ class _PhaseBounds:
         self._kernel, self._sums = kernel, sums
         self._dealt, self._stages = kernel.phases[phase].dealt, kernel.stages_of(phase)
         self._busy = {stage.name: sums.on_first_core(stage, kernel.durations[stage.name]) for stage in self._stages}
+        self._first = self._at("first")
         self._head, self._tail = self._heads(), self._tails()
 
     def all(self) -> list[Term]:
@@ -108,9 +109,25 @@ class _PhaseBounds:
         for stage in readers:
             reading[stage.queue] = reading.get(stage.queue, 0) + stage.primitive.hold(stage, self._busy[stage.name])
         if readers:
-            held += maximum(*reading.values())
+            held += maximum(*reading.values(), *(self._throttle(writers, reader) for reader in readers))
         tail = minimum(*(self._tail[stage.name] for stage in readers or writers))
         return self._head[writers[0].name] + held / self._kernel.buffers[name].copies + tail
+
+    def _throttle(self, writers: list[Stage], reader: Stage) -> Term:
+        """A reader in an inner loop runs only as far ahead of the stage that it feeds as their buffer has copies.
+
+        So each fill is held for nearly all the work of that stage too.
+        """
+        kernel, (target, *_) = self._kernel, reader.writes
+        fed = [s for s in self._stages if s.loops == reader.loops and kernel.graph.has_edge(reader.name, s.name)]
+        simple = len(writers) == 1 and writers[0].fresh and reader.fresh and target.name in kernel.buffers
+        if not (simple and len(reader.loops) > len(writers[0].loops) and fed and self._always(fed[0])):
+            return 0
+        if any(map(kernel.enumerated, self._dealt)) or fed[0].primitive.hold(fed[0], 1) != 1:
+            return 0
+        ahead = kernel.buffers[target.name].copies * self._first(kernel.durations[fed[0].name])
+        skipped = maximum(*kernel.derived(reuse)[reader.name].skipped.values())
+        return where(skipped, 0, self._busy[fed[0].name] - self._sums.on_first_core(writers[0], 1) * ahead)
 
     def _at(self, end: str) -> Callable[[Term], Term]:
         """A function that puts in the sizes of the "first" or "last" tile of core 0."""
@@ -123,7 +140,6 @@ class _PhaseBounds:
 
     def _heads(self) -> dict[str, Term]:
         """The earliest start of each stage, from scheduling only the first run of every stage."""
-        first = self._at("first")
         free: dict[tuple[str, str], Term] = {}
         ready: dict[str, Term] = {}
         heads = {}
@@ -132,7 +148,7 @@ class _PhaseBounds:
             waits += [ready.get(view.name) for view in stage.reads]
             heads[stage.name] = maximum(*([wait for wait in waits if wait is not None] or [0]))
             if _sure(stage):
-                free[stage.queue] = heads[stage.name] + first(self._kernel.durations[stage.name])
+                free[stage.queue] = heads[stage.name] + self._first(self._kernel.durations[stage.name])
                 ready |= {view.name: free[stage.queue] + stage.primitive.latency(stage) for view in stage.writes}
         return heads
 

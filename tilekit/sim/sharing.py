@@ -50,7 +50,7 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
     hbm_byte_us = 1 / (figure("hbm_gb_s") * figure("hbm_efficiency") * 1000)
     loads: dict[str, list[Stage]] = {}
     for stage, view in copies.items():
-        if view.name in kernel.tensors and view in stage.reads:
+        if view.name in kernel.tensors and (view in stage.reads or stage.primitive.accumulates()):
             loads.setdefault(view.name, []).append(stage)
     missed = {name: footprints.missed(stages) for name, stages in loads.items()}
     rates: dict[Expr, Term] = {}
@@ -68,7 +68,11 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
         rates[shared_byte_us(stage)] = sharers * (l2_byte_us + share * maximum(0, miss_byte_us - l2_byte_us))
     stored = {view.name for stage, view in copies.items() if view in stage.writes and view.name in kernel.tensors}
     written = sum(kernel.tensors[name].bytes for name in kernel.tensors if name in stored)
-    through_l2 = sum(kernel.tensors[name].bytes * (1 - loads[name][0].primitive.bypasses_l2()) for name in loads)
+    through_l2 = sum(
+        kernel.tensors[name].bytes * (1 - loads[name][0].primitive.bypasses_l2())
+        for name in loads
+        if name not in stored
+    )
     # L2 ends up holding the last of everything that passed through it, and the writes among that never reach HBM.
     written_back = written * maximum(0, 1 - _L2 * figure("l2_write_share") / maximum(1, written + through_l2))
     hbm_us = sum(read_us.values()) + written_back * hbm_byte_us

@@ -12,6 +12,7 @@ from tilekit.kernel.expr import (
     equal,
     in_order,
     make,
+    maximum,
     minimum,
     names_in,
     product,
@@ -49,9 +50,10 @@ class Sums:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._reuse = kernel.derived(reuse)
-        self._facts = {rule.holds for rule in kernel.rules}
+        self._facts = {1, *(rule.holds for rule in kernel.rules)}
         self._done: dict[tuple[str, Factors], Term] = {}
         self._sums: dict[tuple[Term, Loop], Term] = {}
+        self._summed: dict[Term, tuple[Expr, Loop]] = {}
         self._cases: dict[tuple[Expr, int], Callable[[Term], Term]] = {}
 
     def on_first_core(self, stage: Stage, term: Term) -> Term:
@@ -131,13 +133,22 @@ class Sums:
             return extent
         if term.op == "ceildiv" and term.args[0] is loop.size and self._divides(term.args[1], step):
             return ceildiv(extent, term.args[1])  # exact without the step, so bounds hold before the step is chosen
+        if term in self._summed:
+            part, inner = self._summed[term]
+            if inner.extent is loop.size and loop.names.isdisjoint(part.names) and self._divides(inner.step, step):
+                return self._sum(part, dataclasses.replace(inner, extent=extent))  # two even cuts are one
         tail = extent % step
         at_step, at_tail = (substituter({loop.size: size})(term) for size in (step, tail))
-        return extent // step * at_step + minimum(tail, 1) * at_tail
+        total = extent // step * at_step + minimum(tail, 1) * at_tail
+        if term.op == "mul" and getattr(term.args[1], "op", "") == "ceildiv" and term.args[1].args[0] is loop.size:
+            # A count of inner trips is at least 1. Saying so changes no value, but keeps bounds tight.
+            total = maximum(total, self._sum(term.args[0], loop))
+        self._summed[total] = term, loop
+        return total
 
     def _divides(self, unit: Term, term: Term) -> bool:
         """Whether every legal tiling makes `term` a multiple of `unit`."""
-        if term == unit or equal(term % unit, 0) in (1, *self._facts):
+        if term == unit or equal(term % unit, 0) in self._facts:
             return True
         if type(term) is not Expr:
             return False

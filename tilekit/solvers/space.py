@@ -138,17 +138,19 @@ class Space:
         for buffer in self.kernel.buffers.values():
             if buffer.memory in ON_CHIP and in_use(self.kernel, buffer) == 1:
                 factors = (*buffer.shape, buffer.copies)
+                beside = [b for b in self.kernel.buffers.values() if (b.memory, b.live) == (buffer.memory, buffer.live)]
+                room = self.setting.capacity[buffer.memory] - sum(b.bytes * b.copies for b in beside if b is not buffer)
                 for number, factor in enumerate(factors):
                     if isinstance(factor, Expr):
                         each = product(factors[:number] + factors[number + 1 :]) * itemsize(buffer.dtype)
-                        found.append((factor, self.setting.capacity[buffer.memory], maximum(each, 1)))
+                        found.append((factor, room, maximum(each, 1)))
         return found
 
     def _caps(self, known: Evaluator) -> dict[Expr, Array]:
         """No tile is larger than its memory allows, which keeps bounds tight while the tile is still open."""
         caps: dict[Expr, Array] = {}
         for factor, room, each in self._room_for:
-            cap = np.floor(room / known.low(each))
+            cap = np.floor(known.high(room) / known.low(each))
             cap = np.minimum(caps[factor], cap) if factor in caps else cap
             caps[factor] = cap if np.ndim(cap) else float(cap)
         return caps

@@ -49,6 +49,10 @@ class Primitive:
         """The useful arithmetic of one run, padding aside."""
         return 0
 
+    def accumulates(self) -> bool:
+        """Whether it adds to what its destination in GM holds, and so reads that too."""
+        return False
+
     def bypasses_l2(self) -> Term:
         """1 where what it reads from GM is not kept in L2."""
         return 0

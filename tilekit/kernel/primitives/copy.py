@@ -82,6 +82,9 @@ class Copy(Primitive):
         # With the unit flag the cube refills each block of L0C as soon as FixPipe has drained it.
         return duration * (1 - self.unit_flag)
 
+    def accumulates(self) -> bool:
+        return self.accumulate
+
     def bypasses_l2(self) -> Term:
         return self.bypass_l2
 
