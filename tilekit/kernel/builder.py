@@ -259,9 +259,10 @@ class Builder:
         )
         if clash or len(given) > len(room) or (len(given) < len(room) and not broadcast):
             raise TilekitError(f"{about}, but their shapes differ: {shapes[0]} and {shapes[1]}. Slice them alike.")
-        for a, b in zip(shapes[0][::-1], shapes[1][::-1]):
-            if a != b and a != 1:
-                self.require(a <= b, f"{about}, and goes past the end: {a} elements of an axis of {b}.")
+        for a, b in zip(given[::-1], room[::-1]):
+            if a.size != b.size and a.most not in (b.most, 1):
+                past = f"{about}, and goes past the end: {a.most} elements of an axis of {b.most}."
+                self.require(a.most <= b.most, past)
 
 
 def accumulator_dtype(dtype: str) -> str:
