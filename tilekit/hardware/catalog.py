@@ -50,6 +50,13 @@ def chip(name_or_path: ChipLike) -> Chip:
     raise unknown("chip", text, chip_names())
 
 
+def named(name: str) -> Chip:
+    """A shipped chip. A name that comes from a data file is never taken for a path."""
+    if _key(name) not in _rows():
+        raise unknown("chip", name, chip_names())
+    return _shipped(_key(name))
+
+
 def chip_names() -> tuple[str, ...]:
     """The names of the chips that ship with tilekit."""
     return tuple(row["name"] for row in _rows().values())

@@ -78,6 +78,12 @@ class Evaluator:
         self._exact: dict[Expr, Array] = {}
         self._bounds: tuple[dict[Expr, Array], dict[Expr, Array]] = ({}, {})
 
+    def changed(self, values: Mapping[str, Array]) -> Evaluator:
+        """An evaluator with other values for some variables, which keeps the work that they play no part in."""
+        other, names = Evaluator(self.values | dict(values), self._ranges, self._caps), frozenset(values)
+        other._exact = {term: result for term, result in self._exact.items() if names.isdisjoint(term.names)}
+        return other
+
     def low(self, term: Term) -> Array:
         """The term's value, or a lower bound if it mentions an open variable."""
         return self._bound(term, 0)

@@ -47,6 +47,13 @@ def _op(name: str, body: Callable[..., Any], inputs: Inputs, out_dtype: str, **s
     return common.shipped(title, name, describe, formula, inputs, out_dtype, name, False, variants=("default",))
 
 
+def scalar_add(shape: Any, dtype: str) -> Op:
+    """An add written as a loop on the scalar unit, which the vendor's tuning ladder starts from."""
+    inputs = dict.fromkeys(("x1", "x2"), (common.sizes("x1", shape), dtype))
+    title, formula = common.call_text("add_scalar", *inputs["x1"]), common.traced(np.add, list(inputs))
+    return common.shipped(title, "add_scalar", describe, formula, inputs, dtype, "add", True, variants=("default",))
+
+
 def _documented(function: Callable[..., Op], name: str, text: str) -> Any:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = text

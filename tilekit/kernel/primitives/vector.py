@@ -131,8 +131,8 @@ class Vector(Primitive):
             if kind == "flat":
                 repeats = ceildiv(shape[-1], per_block) * (BLOCK_BYTES / REPEAT_BYTES)
             else:
-                repeats = ceildiv(shape[-1], per_repeat) if kind == "by row" else 1
-            rate = figure("reduce_row_cycles" if kind == "fold" else "vector_repeat_cycles")
+                repeats = 1 if kind == "fold" else ceildiv(shape[-1], per_repeat)
+            rate = figure({"fold": "reduce_row_cycles", "reduce": "reduce_repeat_cycles"}.get(kind, "vector_repeat_cycles"))
             total += product(shape[:-1]) * repeats * cycles_us(cycles * rate)
         return total + self._passes(reads, shapes) * cycles_us(instructions * figure("vector_issue_cycles"))
 
@@ -158,7 +158,7 @@ class Vector(Primitive):
             elif step.op in REDUCTIONS:
                 shape = shapes[id(step.args[0])]
                 if step.detail % len(shape) == len(shape) - 1:
-                    kind, count = "by row", 3
+                    kind, count = "reduce", 3
                     work[shape, "fold"] += 1
             elif step.op != "cast":
                 _, count, cycles = OPERATIONS[step.op]

@@ -1,0 +1,1 @@
+#include "../../../tilekit/template_argument.h"

@@ -1,0 +1,1 @@
+#include "../../tilekit/host.h"

@@ -1,0 +1,1 @@
+#include "../../tilekit/matmul.h"

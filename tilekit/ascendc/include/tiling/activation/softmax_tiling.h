@@ -1,0 +1,1 @@
+#include "../../tilekit/helpers.h"

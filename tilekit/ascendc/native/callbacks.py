@@ -1,0 +1,132 @@
+"""Answers to a C++ function's questions, from the same functions that Python tiling functions call."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from tilekit import ascendc
+from tilekit.ascendc import enums
+from tilekit.ascendc.native import wire
+from tilekit.ascendc.platform import PlatformAscendC
+from tilekit.ascendc.sort import SortConfig
+from tilekit.ascendc.structs import TilingStruct
+from tilekit.ascendc.tilings import SoftMaxTiling, TCubeTiling
+from tilekit.errors import TilekitError
+from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL, Chip
+
+_TAKE_A_PLATFORM = ("GetSortTmpSize", "GetConcatTmpSize", "GetTopKMaxMinTmpSize")
+_CHIP_OF_SOC = ("Ascend910A", "Ascend910B1", "Ascend310P3", "Ascend310B1", "Ascend950PR")
+_MEMORY_OF_KIND = ("L0A", "L0B", "L0C", "L1", "L2", "UB", "GM")
+_MEMORY_OF_KEY = {
+    **{"ub_size": "UB", "l1_size": "L1", "l2_size": "L2", "bt_size": "BT", "memory_size": "GM"},
+    **{"l0_a_size": "L0A", "l0_b_size": "L0B", "l0_c_size": "L0C"},
+}
+
+
+class Callbacks:
+    """Serves one call of a tiling function.
+
+    Attributes
+    ----------
+    solved : list
+        Each matmul tiler that gave a tiling, with that tiling.
+    """
+
+    def __init__(self, platform: Any) -> None:
+        self._platform = platform
+        self._tilers: list[Any] = []
+        self.solved: list[tuple[Any, TCubeTiling]] = []
+
+    def __call__(self, kind: str, name: str, arguments: list[Any]) -> bytes:
+        serve = {"platform": self._figure, "helper": self._helper, "new tiler": self._new, "tiler": self._tiler}[kind]
+        try:
+            result = serve(name, *arguments)
+        except TilekitError as error:
+            raise TilekitError(f"{name}: {error}") from error
+        parts = result if isinstance(result, tuple) else (result or 0,)
+        data = b"".join(bytes(part) for part in parts if isinstance(part, TilingStruct | bytes))
+        return wire.counted([part for part in parts if not isinstance(part, TilingStruct | bytes)]) + wire.block(data)
+
+    def _described(self, soc: str, reserved: int = 0) -> PlatformAscendC:
+        platform = PlatformAscendC(soc or self._platform)
+        if reserved:
+            platform.ReserveLocalMemory(reserved)
+        return platform
+
+    def _figure(self, name: str, soc: str, arguments: list[Any]) -> Any:
+        platform = self._described(soc)
+        if name == "GetPlatformRes":
+            return (_platform_file_value(platform, arguments[1]).encode(),)
+        if name == "GetLocalMemSize":  # unlike GetCoreMemSize, this reads the platform file as it stands
+            return platform.chip.memory[_MEMORY_OF_KIND[arguments[0]]] if arguments[0] in range(7) else 0
+        return getattr(platform, name)(*arguments)
+
+    def _helper(self, name: str, *given: Any) -> Any:
+        if name not in ascendc.__all__:
+            raise TilekitError("tilekit does not know this helper's figures. Put its result in the source instead.")
+        function, arguments = getattr(ascendc, name), list(given)
+        if name in _TAKE_A_PLATFORM:
+            return function(self._described(*arguments[0]), *arguments[1:])
+        if name == "IsBasicBlockInSoftMax":
+            return function(SoftMaxTiling.from_bytes(bytes.fromhex(arguments[0])), arguments[1])
+        if name == "GetSortMaxMinTmpSize":
+            algorithm, descend, source, result = arguments[4]
+            arguments[4] = SortConfig(
+                type=enums.SortType[algorithm], isDescend=descend, hasSrcIndex=source, hasDstIndex=result
+            )
+        if name == "SoftMaxFlashV2TilingFunc":
+            arguments.insert(4, None)  # the struct
+        return function(*arguments, chip=self._platform if isinstance(self._platform, Chip) else None)
+
+    def _new(self, name: str, platform: list[Any] | None) -> int:
+        if platform is None:
+            tiler = getattr(ascendc, name)()
+        elif isinstance(platform[0], str):
+            tiler = getattr(ascendc, name)(self._described(*platform))
+        else:
+            tiler = getattr(ascendc, name)(_of_sizes(*platform))
+        self._tilers.append(tiler)
+        return len(self._tilers) - 1
+
+    def _tiler(self, name: str, number: int, arguments: list[Any]) -> Any:
+        if number >= len(self._tilers):
+            raise TilekitError("This tiler was made in an earlier call. Make a new one for each problem.")
+        tiler = self._tilers[number]
+        if name != "GetTiling":
+            return getattr(tiler, name)(*(_member(*each) if isinstance(each, list) else each for each in arguments))
+        tiling = TCubeTiling()
+        if status := tiler.GetTiling(tiling):
+            return status
+        self.solved.append((tiler, tiling))
+        return status, tiling
+
+
+def _member(kind: str, declaration: str, value: int) -> enum.IntEnum | str:
+    """A C++ enum's member: Python's own where there is one, else its name."""
+    if hasattr(enums, kind):
+        return enums.member(getattr(enums, kind), value)
+    return declaration.split(", ")[value] if value in range(declaration.count(",") + 1) else str(value)
+
+
+def _of_sizes(soc: int, l1: int, l0c: int, ub: int, l0a: int, l0b: int) -> PlatformAscendC:
+    """The platform that reports the sizes of a ``matmul_tiling::PlatformInfo``."""
+    chip = PlatformAscendC(_CHIP_OF_SOC[soc] if soc in range(len(_CHIP_OF_SOC)) else "Ascend910B1").chip
+    hidden = chip.ub_reserves[0]
+    return PlatformAscendC(chip.replace(l1=l1 + hidden, l0c=l0c, ub=ub + hidden, l0a=l0a, l0b=l0b))
+
+
+def _platform_file_value(platform: PlatformAscendC, key: str) -> str:
+    chip = platform.chip
+    values = {
+        **{name: chip.memory[memory] for name, memory in _MEMORY_OF_KEY.items()},
+        **dict.fromkeys(("cube_m_size", "cube_n_size", "cube_k_size"), FRACTAL),
+        **dict.fromkeys(("ai_core_cnt", "cube_core_cnt"), chip.cube_cores),
+        "vector_core_cnt": chip.vector_cores,
+        "ubblock_size": BLOCK_BYTES,
+        "cube_freq": round(chip.clock_mhz),
+        "SoC_version": chip.name,
+        "Short_SoC_version": platform.GetSocVersion().name.replace("ASCEND", "Ascend"),
+        "NpuArch": chip.arch,
+    }
+    return str(values.get(key, ""))

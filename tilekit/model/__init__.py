@@ -1,0 +1,1 @@
+"""Graphs of ops: tracing, MLIR, raising softmax, fusion and plans for whole models."""

@@ -1,0 +1,112 @@
+"""A decoder layer of a transformer, written in plain NumPy and traced."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+
+from tilekit.errors import TilekitError, whole
+from tilekit.model.model import Model
+from tilekit.model.node import Tensor
+from tilekit.model.trace import trace
+
+
+def transformer_layer(
+    tokens: int,
+    context: int | None = None,
+    *,
+    hidden: int,
+    heads: int,
+    ffn: int,
+    kv_heads: int | None = None,
+    head_dim: int | None = None,
+    gated: bool = True,
+    dtype: Any = "float16",
+) -> Model:
+    """One pre-norm decoder layer on one sequence: RMS norm, causal attention, RMS norm, feed-forward.
+
+    The weights are inputs, so nothing is allocated. Biases and the rotary embedding are left out.
+
+    Parameters
+    ----------
+    tokens : int
+        New tokens: the prompt's length in prefill, 1 in decode.
+    context : int, optional
+        The positions attended to, the new ones included. Above `tokens`, the layer also takes a key cache and a
+        value cache of that length, and writes the new tokens into their last positions.
+    hidden, heads, ffn, kv_heads, head_dim : int
+        The model's published sizes. `kv_heads` defaults to `heads`, and `head_dim` to ``hidden // heads``.
+    gated : bool
+        A SwiGLU feed-forward with three matrices, or a GELU one with two.
+    dtype : str
+
+    Examples
+    --------
+    >>> layer = transformer_layer(4096, hidden=8192, heads=64, kv_heads=8, ffn=28672)
+    >>> layer.inputs
+    ('x', 'norm1', 'wq', 'wk', 'wv', 'wo', 'norm2', 'w_up', 'w_down', 'w_gate')
+    """
+    tokens, hidden, heads, ffn = (
+        whole(*each) for each in {"tokens": tokens, "hidden": hidden, "heads": heads, "ffn": ffn}.items()
+    )
+    length = tokens if context is None else whole("context, which includes the new tokens,", context, low=tokens)
+    groups = heads if kv_heads is None else whole("kv_heads", kv_heads)
+    width = whole("head_dim", hidden // heads if head_dim is None else head_dim)
+    if heads % groups:
+        raise TilekitError(f"heads ({heads}) must be a multiple of kv_heads ({groups}).")
+    shapes = {
+        "x": (tokens, hidden),
+        "norm1": (hidden,),
+        "wq": (hidden, heads * width),
+        "wk": (hidden, groups * width),
+        "wv": (hidden, groups * width),
+        "wo": (heads * width, hidden),
+        "norm2": (hidden,),
+        "w_up": (hidden, ffn),
+        "w_down": (ffn, hidden),
+        **({"w_gate": (hidden, ffn)} if gated else {}),
+        **(dict.fromkeys(("k_cache", "v_cache"), (groups, length, width)) if length > tokens else {}),
+    }
+
+    def layer(*arrays: Any) -> Any:
+        given = dict(zip(shapes, arrays))
+        normed = _rms_norm(given["x"], given["norm1"])
+        q, k, v = ((normed @ given[name]).reshape(tokens, -1, width).swapaxes(0, 1) for name in ("wq", "wk", "wv"))
+        if length > tokens:
+            given["k_cache"][:, -tokens:], given["v_cache"][:, -tokens:] = k, v
+            k, v = given["k_cache"], given["v_cache"]
+        mixed = _causal_attention(q.reshape(groups, -1, tokens, width), k[:, None], v[:, None])
+        x = given["x"] + mixed.reshape(heads, tokens, width).swapaxes(0, 1).reshape(tokens, -1) @ given["wo"]
+        normed = _rms_norm(x, given["norm2"])
+        up = normed @ given["w_up"]
+        return x + (_silu(normed @ given["w_gate"]) * up if gated else _gelu(up)) @ given["w_down"]
+
+    layer.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in shapes]
+    )
+    return trace(layer, *(Tensor(shape, dtype) for shape in shapes.values()))
+
+
+def _rms_norm(x: Any, weight: Any) -> Any:
+    wide = x.astype(np.float32)
+    return (wide / np.sqrt((wide**2).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype) * weight
+
+
+def _causal_attention(q: Any, k: Any, v: Any) -> Any:
+    scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
+    rows, columns = scores.shape[-2:]
+    if rows > 1:
+        scores = np.where(np.tril(np.ones_like(scores, bool, shape=(rows, columns)), columns - rows), scores, -np.inf)
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True) @ v
+
+
+def _silu(x: Any) -> Any:
+    return x / (1 + np.exp(-x))
+
+
+def _gelu(x: Any) -> Any:
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))

@@ -1,0 +1,231 @@
+"""A model: a graph of ops on tensors, which NumPy can evaluate."""
+
+from __future__ import annotations
+
+import base64
+import collections
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilekit._display import Shown
+from tilekit.errors import TilekitError, unknown
+from tilekit.frozen import FrozenDict
+from tilekit.hardware.dtypes import dtype_name, numpy_dtype
+from tilekit.kernel.formula import convert
+from tilekit.model.builder import Builder
+from tilekit.model.meaning import OPS, ancestry, evaluate
+from tilekit.model.node import Node, Shape, Tensor, is_float
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True)
+class Unbound:
+    """How a model with dynamic sizes gets real ones. Until then its nodes hold multiples of `stand_ins`."""
+
+    stand_ins: tuple[int, ...]
+    rebuild: Callable[[Sequence[Shape]], Model]
+
+    def is_dynamic(self, size: int) -> bool:
+        return any(size % stand_in == 0 for stand_in in self.stand_ins)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Shown):
+    """A graph of ops on tensors, from `tk.trace` or `tk.mlir.load`.
+
+    Attributes
+    ----------
+    inputs, outputs : tuple of str
+        The names of the nodes that take and give the model's arrays, in order.
+    graph : networkx.DiGraph
+        Ops as nodes, with ``op``, ``shape`` and ``dtype``; tensors as edges, with ``shape``, ``dtype`` and ``bytes``.
+        A dynamic size is None.
+
+    Examples
+    --------
+    >>> from tilekit.model.trace import trace
+    >>> model = trace(lambda x: np.exp(x) + 1, Tensor((2,), "float32"))
+    >>> list(model.graph)
+    ['x', 'exp_0', 'add_0']
+    >>> model.evaluate([0, 0])
+    [array([2., 2.], dtype=float32)]
+    """
+
+    nodes: FrozenDict[Node]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: FrozenDict[np.ndarray]
+    unbound: Unbound | None = None
+
+    def shape_of(self, name: str) -> tuple[int | None, ...]:
+        """The shape of a node's tensor, with None for each dynamic size."""
+        shape = self.nodes[name].shape
+        return tuple(None if self.unbound and self.unbound.is_dynamic(size) else size for size in shape)
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """The model as a new networkx graph. Scalars are in the ``scalars`` attribute of the ops that use them."""
+        import networkx as nx
+
+        graph = nx.DiGraph(inputs=self.inputs, outputs=self.outputs)
+        for name, node in self.nodes.items():
+            if node.op == "scalar" and name not in self.outputs:
+                continue
+            args = [self.nodes[arg] for arg in node.args]
+            scalars = tuple(arg.detail for arg in args if arg.op == "scalar")
+            graph.add_node(name, op=node.op, shape=self.shape_of(name), dtype=node.dtype, scalars=scalars)
+            if node.op in ("softmax", "log_softmax"):
+                graph.nodes[name].update(axis=node.detail[0], stable=node.detail[1])
+            elif node.op == "reduce":
+                graph.nodes[name].update(function=node.detail[0], axes=node.detail[1])
+            for arg in args:
+                if arg.name in graph:
+                    shape = self.shape_of(arg.name)
+                    graph.add_edge(
+                        arg.name, name, shape=shape, dtype=arg.dtype, bytes=None if None in shape else arg.bytes
+                    )
+        return graph
+
+    def bind(self, *inputs: Any) -> Model:
+        """The model with its dynamic sizes fixed by `inputs`: an array, a `Tensor` or a shape for each.
+
+        Examples
+        --------
+        >>> from tilekit.model.mlir import load
+        >>> model = load("func.func @f(%x: tensor<?x8xf32>) -> tensor<?x8xf32> { return %x : tensor<?x8xf32> }")
+        >>> model.shape_of("x"), model.bind((4, 8)).shape_of("x")
+        ((None, 8), (4, 8))
+        """
+        self._check_count(len(inputs))
+        shapes = [Tensor(getattr(each, "shape", each), "bool").shape for each in inputs]
+        for name, shape in zip(self.inputs, shapes):
+            wanted = self.shape_of(name)
+            if len(shape) != len(wanted) or any(size not in (None, given) for size, given in zip(wanted, shape)):
+                raise TilekitError(f"The input {name} must have the shape {wanted}, not {shape}.".replace("None", "?"))
+        return self.unbound.rebuild(shapes) if self.unbound else self
+
+    def _check_count(self, count: int) -> None:
+        if count != len(self.inputs):
+            raise TilekitError(f"The model takes {len(self.inputs)} inputs ({', '.join(self.inputs)}), not {count}.")
+
+    def arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The inputs by name, each in its node's dtype."""
+        for name in named:
+            if name not in self.inputs:
+                raise unknown("input", name, self.inputs)
+            if name in self.inputs[: len(inputs)]:
+                raise TilekitError(f"The input {name} is given twice, by position and by name. Give it once.")
+        self._check_count(len(inputs) + len(named))
+        given = {**dict(zip(self.inputs, inputs)), **named}
+        return {name: _as_array(self.nodes[name], given[name]) for name in self.inputs}
+
+    def evaluate(self, /, *inputs: Any, **named_inputs: Any) -> list[np.ndarray]:
+        """Run the model with NumPy. The inputs bind any dynamic sizes.
+
+        Returns
+        -------
+        list of numpy.ndarray
+            One for each output.
+        """
+        arrays = self.arrays(inputs, named_inputs)
+        model = self.bind(*arrays.values())
+        return [np.array(each) for each in evaluate(model.nodes, {**model.weights, **arrays}, model.outputs)]
+
+    def raised(self) -> Model:
+        """The model with each spelled-out softmax and log-softmax as one node.
+
+        Examples
+        --------
+        >>> from tilekit.model.trace import trace
+        >>> model = trace(lambda x: np.exp(x) / np.exp(x).sum(0), Tensor((8, 2), "float32")).raised()
+        >>> model.graph.nodes["softmax_0"]["axis"], model.graph.nodes["softmax_0"]["stable"]
+        (0, False)
+        """
+        from tilekit.model.softmax import raise_model
+
+        if self.unbound is None:
+            return raise_model(self)
+        static = raise_model(self)
+        unbound = Unbound(self.unbound.stand_ins, self._bind_and_raise)
+        return Model(static.nodes, static.inputs, static.outputs, static.weights, unbound)
+
+    def _bind_and_raise(self, shapes: Sequence[Shape]) -> Model:
+        return self.bind(*shapes).raised()
+
+    @cached_property
+    def _identity(self) -> str:
+        # As JSON, so that NaN equals NaN.
+        return json.dumps([list(self.nodes.values()), self.inputs, self.outputs])
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Model)
+            and self._identity == other._identity
+            and all(array.tobytes() == other.weights[name].tobytes() for name, array in self.weights.items())
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        def typed(name: str) -> str:
+            sizes = ", ".join(str(size or "?") for size in self.shape_of(name))
+            return f"{self.nodes[name].dtype}[{sizes}]"
+
+        ops = collections.Counter(node.op for node in self.nodes.values() if node.args)
+        inputs = ", ".join(f"{name}: {typed(name)}" for name in self.inputs)
+        counts = ", ".join(f"{count} {op}" for op, count in ops.most_common())
+        return f"Model({inputs}) -> {', '.join(map(typed, self.outputs))}\n  {counts or 'no ops'}"
+
+
+def _as_array(node: Node, given: Any) -> np.ndarray:
+    try:
+        array = np.asarray(given)
+        kind = dtype_name(array.dtype)
+    except ValueError as error:
+        raise TilekitError(f"The input {node.name} must be an array of real numbers, not {given!r:.60}.") from error
+    result = convert(array, node.dtype)
+    if kind != node.dtype and not is_float(node.dtype) and not np.array_equal(result, array):
+        raise TilekitError(f"The input {node.name} is {node.dtype}, which cannot hold the {kind} values given.")
+    return result
+
+
+def finish(builder: Builder, inputs: Iterable[str], outputs: Iterable[str], unbound: Unbound | None = None) -> Model:
+    """The model that computes `outputs`, without the nodes that they do not need."""
+    inputs, outputs = tuple(inputs), tuple(outputs)
+    live = {node.name for node in ancestry(builder.nodes, [*inputs, *outputs])}
+    nodes = FrozenDict({name: node for name, node in builder.nodes.items() if name in live})
+    weights = FrozenDict({name: array for name, array in builder.weights.items() if name in live})
+    return Model(nodes, inputs, outputs, weights, unbound)
+
+
+def model_to_json(model: Model) -> dict[str, Any]:
+    """A model with no dynamic sizes as plain data, weights included."""
+    weights = {name: base64.b64encode(array.tobytes()).decode() for name, array in model.weights.items()}
+    return {"nodes": list(model.nodes.values()), "inputs": model.inputs, "outputs": model.outputs, "weights": weights}
+
+
+def tupled(value: Any) -> Any:
+    """JSON data with its lists as tuples."""
+    return tuple(map(tupled, value)) if isinstance(value, list) else value
+
+
+def model_from_json(data: Mapping[str, Any]) -> Model:
+    """The inverse of `model_to_json`. Damaged data raises a LookupError, a TypeError or a ValueError."""
+    builder = Builder()
+    for node in (Node(*row) for row in tupled(data["nodes"])):
+        if node.op not in OPS or not set(node.args) <= builder.nodes.keys():
+            raise ValueError(f"the node {node.name!r} has an unknown op or argument")
+        Tensor(node.shape, node.dtype)
+        builder.nodes[node.name] = node
+        if node.op == "weight":
+            raw = base64.b64decode(data["weights"][node.name], validate=True)
+            builder.weights[node.name] = np.frombuffer(raw, numpy_dtype(node.dtype)).reshape(node.shape)
+    return finish(builder, data["inputs"], data["outputs"])

@@ -1,0 +1,43 @@
+"""A measured kernel's predicted time as a quick function of the chip's timing figures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tilekit.kernel.arrays import Evaluator
+from tilekit.sim.dealing import dealing_values
+from tilekit.sim.estimate import estimate
+from tilekit.sim.plan import Plan
+from tilekit.study.measurements import Case
+
+
+class Surrogate:
+    """The least, over the tilings that the solver has found for a case, of the closed-form time.
+
+    Each closed form is scaled to meet the schedule at the figures that its tiling was found under.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self.case, self.family = case, ""
+        self._tilings: dict[object, tuple[Plan, Evaluator, float]] = {}
+
+    def solve(self, timing: Mapping[str, float]) -> Plan:
+        """Search again under these figures, and keep the tiling."""
+        plan = self.case.with_timing(timing).plan()
+        known = Evaluator(plan._setting.values(plan._kernel) | plan._numbers)
+        known.values |= dealing_values(plan._kernel, known)
+        bound = np.asarray(known.low(plan._kernel.derived(estimate).bound_us)).item()
+        self._tilings[plan.tiling] = plan, known, plan.time_us / bound
+        self.family = plan._kernel.family
+        return plan
+
+    def time_us(self, timing: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The time under each of several sets of figures."""
+        changed = {f"chip.{name}": column for name, column in timing.items()}
+        times = [
+            scale * known.changed(changed).low(plan._kernel.derived(estimate).bound_us)
+            for plan, known, scale in self._tilings.values()
+        ]
+        return np.min(np.broadcast_arrays(*times, np.full_like(next(iter(timing.values())), np.inf)), axis=0)
