@@ -24,15 +24,17 @@ if TYPE_CHECKING:
     from tilekit.model.trace import trace
     from tilekit.solvers.explain import explain
     from tilekit.solvers.pareto import pareto
+    from tilekit.study import datasets
     from tilekit.study.calibrate import calibrate
     from tilekit.study.methods import methods
+    from tilekit.study.ranking import rank_profile
     from tilekit.study.sweep import sweep
     from tilekit.study.validate import validate
     from tilekit.viz import plot
     from tilekit.viz.dashboard import dashboard
 
 # These wait until they are first used, which keeps the import quick.
-_LAZY_MODULES = {"ascendc": "ascendc", "mlir": "model.mlir", "plot": "viz.plot"}
+_LAZY_MODULES = {"ascendc": "ascendc", "datasets": "study.datasets", "mlir": "model.mlir", "plot": "viz.plot"}
 _LAZY_NAMES = {
     "Model": "model.model",
     "Tensor": "model.node",
@@ -41,6 +43,7 @@ _LAZY_NAMES = {
     "explain": "solvers.explain",
     "methods": "study.methods",
     "pareto": "solvers.pareto",
+    "rank_profile": "study.ranking",
     "sweep": "study.sweep",
     "trace": "model.trace",
     "validate": "study.validate",
@@ -64,6 +67,7 @@ __all__ = [
     "check",
     "chip",
     "dashboard",
+    "datasets",
     "execute",
     "explain",
     "explore",
@@ -74,6 +78,7 @@ __all__ = [
     "ops",
     "pareto",
     "plot",
+    "rank_profile",
     "simulate",
     "solve",
     "sweep",

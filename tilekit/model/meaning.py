@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,7 @@ def compute(node: Node, args: Sequence[np.ndarray]) -> np.ndarray:
         return convert(ELEMENTWISE[node.op](*map(_wide, args)), node.dtype)
 
 
-def ancestry(nodes: Mapping[str, Node], wanted: Iterable[str], known: Collection[str] = ()) -> list[Node]:
+def ancestry(nodes: Mapping[str, Node], wanted: Iterable[str], known: Container[str] = ()) -> list[Node]:
     """The nodes that `wanted` are computed from, each after its arguments, going no further back than `known`."""
     found: dict[str, Node] = {}
     stack = [(name, False) for name in reversed(list(wanted))]

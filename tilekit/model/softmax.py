@@ -279,6 +279,16 @@ def _never_wins(start: Node, maximum: Node) -> bool:
     return start.detail <= lowest or (maximum.op == "fmax" and math.isnan(start.detail))
 
 
+def raised_node(builder: Builder, match: Found, renamed: Mapping[str, str]) -> Node:
+    """A node with the value of the match's root, computed by a softmax or log_softmax node."""
+    kind, root, site, operand, axis, stable = match
+    builder.statement = root.statement
+    source = site.node.args[operand]
+    x = builder.broadcast(builder.nodes[renamed.get(source, source)], site.node.shape)
+    result = builder.cast(builder.add(kind, [x], x.shape, x.dtype, (axis, stable)), root.dtype)
+    return laid_out(builder, Element(result, site.at), any_element(root).at)
+
+
 def raise_model(model: Model) -> Model:
     """The model with a softmax or log_softmax node in place of each one that is spelled out."""
     found = {match.root.name: match for match in find(model.nodes, model.nodes)[0]}
@@ -289,10 +299,5 @@ def raise_model(model: Model) -> Model:
         if node.name not in found:
             builder.copy(node, renamed)
             continue
-        kind, _, site, operand, axis, stable = found[node.name]
-        builder.statement = node.statement
-        source = site.node.args[operand]
-        x = builder.broadcast(builder.nodes[renamed.get(source, source)], site.node.shape)
-        result = builder.cast(builder.add(kind, [x], x.shape, x.dtype, (axis, stable)), node.dtype)
-        renamed[node.name] = laid_out(builder, Element(result, site.at), any_element(node).at).name
+        renamed[node.name] = raised_node(builder, found[node.name], renamed).name
     return finish(builder, model.inputs, [renamed.get(name, name) for name in model.outputs])

@@ -59,7 +59,7 @@ def calibrate(measurements: Any, chip: ChipLike) -> Chip:
     """
     need("scipy.optimize", "calibrate")
     base = catalog.chip(chip)
-    rows = read_measurements(measurements, profiles=True).to_dict("records")
+    rows = read_measurements(measurements).to_dict("records")
     timed, skipped = timed_kernels(rows, base)
     if not timed:
         cause = next(iter(skipped.values()), "The table has no rows.")

@@ -19,7 +19,8 @@ from tilekit.ops.pointwise import gelu_formula, scalar_add
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting, setting_for
 from tilekit.solvers.solve import solve
-from tilekit.study.tables import read_table
+from tilekit.study import profiles
+from tilekit.study.tables import column_name, read_table, with_plain_numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,8 +31,10 @@ _MATMUL_KEYS += ("l2_split", "unit_flag", "const_tiling")
 READABLE = (
     *("soc", "clock_mhz", "op", "kernel", "dtype", "out_dtype", "shapes", "batch", "m", "n", "k", "axis"),
     *("trans_a", "trans_b", "b_layout", "l2_state", "cores", "block_dim", "schedule", *_MATMUL_KEYS),
-    *("l0_buffers", "tile_len", "ub_buffers", "l2_bypass"),
+    *("l0_buffers", "tile_len", "ub_buffers", "l2_bypass", "bias", "skipped"),
 )
+_NUMBERS = ("clock_mhz", "batch", "m", "n", "k", "tile_len", *_MATMUL_KEYS)
+_BLANK = ("n/a", "na", "nan", "null", "none", "-")
 _ROW_OPS = ("softmax", "log_softmax", "rms_norm", "sort", "topk")
 _BINARY = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
 _UNARY = ("abs", "negative", "relu", "exp", "log", "sqrt", "rsqrt", "reciprocal", "tanh", "sigmoid", "silu")
@@ -55,19 +58,23 @@ class Case(NamedTuple):
 
 
 def read_measurements(source: Any) -> pd.DataFrame:
-    """A table of text from a CSV file, a DataFrame, a result of `validate`, or a list of these."""
+    """A table of text from a CSV file, a profile, a DataFrame, a result of `validate`, or a list of these."""
     import pandas as pd
 
     required = ("op", "dtype")
     if isinstance(source, list | tuple) and source:
         return pd.concat(map(read_measurements, source), ignore_index=True).fillna("")
     if isinstance(source, str | os.PathLike):
-        return read_table(source, required, "table of measurements")
+        table = read_table(source, (required, *profiles.HEADERS), "table of measurements")
+        table = with_plain_numbers(table, lambda name: name.endswith("_us") or name in _NUMBERS)
+        if table.empty:
+            raise TilekitError(f"{source} has a header and no rows. Give a table with a row for each kernel.")
+        return profiles.kernels_in(table, source) if profiles.is_profile(table) else table
     if hasattr(source, "data_vars") and "measured_us" in source:
         source = source.drop_dims("pipe").to_dataframe().rename(columns={"measured_us": "duration_us"}).reset_index()
     if not isinstance(source, pd.DataFrame):
         raise TilekitError(f"Measurements are a CSV file, a DataFrame or a list of them, not {source!r:.60}.")
-    table = source.rename(columns=lambda name: str(name).strip().lower())
+    table = source.rename(columns=column_name)
     if missing := [name for name in required if name not in table]:
         raise TilekitError(f"The measurements lack the column {', '.join(missing)}. They need {', '.join(required)}.")
     return table.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell).strip())
@@ -86,12 +93,14 @@ def positive(row: Mapping[str, str], column: str) -> float:
 
 def is_tiled(row: Mapping[str, str]) -> bool:
     """Whether the row comes with its tiling. The vendor's library ops list their inputs' shapes instead."""
-    return not row.get("shapes")
+    return row.get("shapes", "").lower() in ("", *_BLANK)
 
 
 def case_of(row: Mapping[str, str], chip: Chip | None = None) -> Case:
     """The problem that a row describes. `chip` serves rows that name none, and lends its timing to its family."""
-    cells = _Cells({name: row[name] for name in READABLE if row.get(name)})
+    cells = _Cells({name: row[name] for name in READABLE if row.get(name) and row[name].lower() not in _BLANK})
+    if "skipped" in cells:
+        raise TilekitError(cells["skipped"])
     name = cells.text("op")
     if name not in _OPS:
         raise unknown("op", name, _OPS)
@@ -123,7 +132,7 @@ class _Cells(dict[str, str]):
     def number(self, column: str, default: int | None = None) -> int:
         text = self.text(column, None if default is None else str(default))
         try:
-            number = float({"true": 1, "false": 0}.get(text, text))  # type: ignore[arg-type]
+            number = float({"true": 1, "false": 0, "yes": 1, "no": 0}.get(text, text))  # type: ignore[arg-type]
         except ValueError as error:
             raise TilekitError(f"{column} must be a whole number in plain digits, not {text!r:.40}.") from error
         return whole(column, number, -64 if column == "axis" else 0)
@@ -155,6 +164,7 @@ def _matmul(cells: _Cells, name: str) -> Op:
         *(cells.number(axis) for axis in "mnk"),
         cells.text("dtype"),
         out_dtype=cells.get("out_dtype", scaled),
+        bias=bool(cells.number("bias", 0)),
         trans_a=bool(cells.number("trans_a", 0)),
         trans_b=bool(cells.number("trans_b", 0)),
         batch=cells.number("batch", 1),

@@ -4,59 +4,20 @@ from __future__ import annotations
 
 import inspect
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tilekit.errors import TilekitError, whole
 from tilekit.model.model import Model
 from tilekit.model.node import Tensor
 from tilekit.model.trace import trace
 
 
-def transformer_layer(
-    tokens: int,
-    context: int | None = None,
-    *,
-    hidden: int,
-    heads: int,
-    ffn: int,
-    kv_heads: int | None = None,
-    head_dim: int | None = None,
-    gated: bool = True,
-    dtype: Any = "float16",
-) -> Model:
-    """One pre-norm decoder layer on one sequence: RMS norm, causal attention, RMS norm, feed-forward.
-
-    The weights are inputs, so nothing is allocated. Biases and the rotary embedding are left out.
-
-    Parameters
-    ----------
-    tokens : int
-        New tokens: the prompt's length in prefill, 1 in decode.
-    context : int, optional
-        The positions attended to, the new ones included. Above `tokens`, the layer also takes a key cache and a
-        value cache of that length, and writes the new tokens into their last positions.
-    hidden, heads, ffn, kv_heads, head_dim : int
-        The model's published sizes. `kv_heads` defaults to `heads`, and `head_dim` to ``hidden // heads``.
-    gated : bool
-        A SwiGLU feed-forward with three matrices, or a GELU one with two.
-    dtype : str
-
-    Examples
-    --------
-    >>> layer = transformer_layer(4096, hidden=8192, heads=64, kv_heads=8, ffn=28672)
-    >>> layer.inputs
-    ('x', 'norm1', 'wq', 'wk', 'wv', 'wo', 'norm2', 'w_up', 'w_down', 'w_gate')
-    """
-    tokens, hidden, heads, ffn = (
-        whole(*each) for each in {"tokens": tokens, "hidden": hidden, "heads": heads, "ffn": ffn}.items()
-    )
-    length = tokens if context is None else whole("context, which includes the new tokens,", context, low=tokens)
-    groups = heads if kv_heads is None else whole("kv_heads", kv_heads)
-    width = whole("head_dim", hidden // heads if head_dim is None else head_dim)
-    if heads % groups:
-        raise TilekitError(f"heads ({heads}) must be a multiple of kv_heads ({groups}).")
+def decoder_layer(size: Mapping[str, int], tokens: int, length: int, dtype: Any) -> Model:
+    """A pre-norm layer of these sizes. If `length` is above `tokens`, the new tokens join a cache of that length."""
+    hidden, heads, groups, width = size["hidden"], size["heads"], size["kv_heads"], size["head_dim"]
+    ffn, gated = size["mlp"], size["gated"]
     shapes = {
         "x": (tokens, hidden),
         "norm1": (hidden,),

@@ -1,0 +1,87 @@
+"""Which ops of a profile have most to gain from a better tiling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tqdm.auto import tqdm
+
+from tilekit._version import __version__
+from tilekit.errors import TilekitError
+from tilekit.files import PathLike
+from tilekit.hardware import catalog
+from tilekit.hardware.catalog import ChipLike
+from tilekit.hardware.chip import Chip
+from tilekit.sim.report import tiling_text
+from tilekit.solvers.solve import solve
+from tilekit.study.measurements import case_of, positive, read_measurements
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_TEXT = ("kernel", "op", "tiling", "evidence", "note", "reason")
+
+
+def rank_profile(path: PathLike, chip: ChipLike) -> xr.Dataset:
+    """A profile's ops, ranked by the time that each loses against the best tiling that tilekit finds.
+
+    Parameters
+    ----------
+    path : path
+        An msprof ``op_summary`` or a PyTorch ``kernel_details`` CSV file, at a level that records shapes.
+    chip : Chip, name or path
+        The chip that it ran on, which these files do not name.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``rank``, one entry for each distinct call: ``kernel``, ``op``, ``count``, the median ``measured_us``,
+        the predicted ``best_us`` with its ``tiling`` and ``evidence``, their ``ratio``, ``lost_us`` over all launches,
+        and a ``note`` on anything assumed. Skipped ops come last, with NaN and a ``reason``.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, tilekit as tk
+    >>> text = "Type,Duration(us),Input Shapes,Input Data Types\\nConv2D,9,64,FLOAT\\nRelu,50,4096,FLOAT\\n"
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "kernel_details.csv").write_text(text)
+    ...     ranked = tk.rank_profile(f"{folder}/kernel_details.csv", "910B1")
+    >>> ranked.kernel.values.tolist(), ranked.reason.values.tolist()
+    (['Relu', 'Conv2D'], ['', 'tilekit has no op for Conv2D.'])
+    """
+    import xarray as xr
+
+    on = catalog.chip(chip)
+    rows = read_measurements(path).to_dict("records")
+    found = [_compared(row, on) for row in tqdm(rows, desc="rank", unit="op", delay=2, leave=False)]
+    found.sort(key=lambda each: (1, -each["total_us"]) if each["reason"] else (0, -each["lost_us"]))
+    names = ("count", "measured_us", "best_us", "ratio", "lost_us", "total_us", *_TEXT)
+    return xr.Dataset(
+        {name: ("rank", [each[name] for each in found], {"units": "µs"} if "_us" in name else {}) for name in names},
+        coords={"rank": list(range(1, len(found) + 1))},
+        attrs={
+            "chip": on.name,
+            "skipped": ", ".join(dict.fromkeys(each["kernel"] for each in found if each["reason"])),
+            "l2_state": "cold",
+            "tilekit_version": __version__,
+        },
+    )
+
+
+def _compared(row: Mapping[str, str], chip: Chip) -> dict[str, Any]:
+    count = int(row["count"]) if row.get("count", "").isdecimal() else 1
+    found: dict[str, Any] = dict.fromkeys(_TEXT, "") | dict.fromkeys(("measured_us", "best_us"), math.nan)
+    found |= {"kernel": row.get("kernel") or row["op"], "op": row.get("shapes", ""), "note": row.get("note", "")}
+    try:
+        found["measured_us"] = positive(row, "duration_us")
+        case = case_of(row, chip)
+        plan = solve(case.op, case.setting)
+        found |= {"op": case.op.name, "best_us": plan.time_us, "evidence": plan.evidence}
+        found["tiling"] = tiling_text(plan.tiling)
+    except TilekitError as error:
+        found["reason"] = str(error)
+    measured, best = found["measured_us"], found["best_us"]
+    total = float(row.get("total_us") or (0 if math.isnan(measured) else measured * count))
+    return found | {"count": count, "ratio": measured / best, "lost_us": (measured - best) * count, "total_us": total}
