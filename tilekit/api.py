@@ -11,6 +11,11 @@ from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Budget
 from tilekit.kernel.buffer import Buffer
 from tilekit.kernel.op import Op
+from tilekit.model import running
+from tilekit.model.lowering import solve_model
+from tilekit.model.model import Model
+from tilekit.model.plan import FORMAT_VERSION as MODEL_FORMAT_VERSION
+from tilekit.model.plan import ModelPlan, model_plan_from
 from tilekit.sim import execute as executing
 from tilekit.sim import fit as fitting
 from tilekit.sim import results
@@ -60,6 +65,7 @@ def solve(
     Returns
     -------
     Plan
+        A model's plan holds one for each kernel, in ``.kernels``.
 
     Examples
     --------
@@ -68,7 +74,10 @@ def solve(
     >>> plan.tiling["variant"], plan.gap < 0.01
     ('whole_row', True)
     """
-    return solving.solve(op_or_model, setting_for(chip, budget, l2_state), fix, objective, method)
+    setting = setting_for(chip, budget, l2_state)
+    if isinstance(op_or_model, Model):
+        return solve_model(op_or_model, setting, fix, objective, method, bool(fuse))
+    return solving.solve(op_or_model, setting, fix, objective, method)
 
 
 def check(op: Op, chip: ChipLike, tiling: Mapping[str, Any], *, budget: Budget | None = None) -> Report:
@@ -150,7 +159,7 @@ def simulate(plan: Any) -> xr.Dataset:
     >>> int(run.traffic_bytes.sel(path="GM>UB"))
     4194304
     """
-    return results.simulate(_plan(plan))
+    return running.simulate(plan) if isinstance(plan, ModelPlan) else results.simulate(_plan(plan))
 
 
 def timeline(plan: Any, *, cores: Iterable[int] | None = None) -> xr.Dataset:
@@ -169,7 +178,7 @@ def timeline(plan: Any, *, cores: Iterable[int] | None = None) -> xr.Dataset:
     >>> events.pipe.values.tolist()
     ['MTE2', 'VECTOR', 'MTE3']
     """
-    return events.timeline(_plan(plan), cores)
+    return running.timeline(plan, cores) if isinstance(plan, ModelPlan) else events.timeline(_plan(plan), cores)
 
 
 def execute(plan: Any, /, *inputs: Any, **named_inputs: Any) -> xr.Dataset:
@@ -189,6 +198,8 @@ def execute(plan: Any, /, *inputs: Any, **named_inputs: Any) -> xr.Dataset:
     >>> tk.execute(plan, [1, 2, 3], x2=[10, 20, 30]).y.values.tolist()
     [11, 22, 33]
     """
+    if isinstance(plan, ModelPlan):
+        return running.execute(plan, inputs, named_inputs)
     return executing.execute(_plan(plan), inputs, named_inputs)
 
 
@@ -203,7 +214,8 @@ def load(path: PathLike) -> Any:
     ...     tk.load(plan.save(f"{folder}/plan.json")) == plan
     True
     """
-    return plan_from(read_document(path, {"plan": FORMAT_VERSION})[1], path)
+    kind, record = read_document(path, {"plan": FORMAT_VERSION, "model_plan": MODEL_FORMAT_VERSION})
+    return plan_from(record, path) if kind == "plan" else model_plan_from(record, path)
 
 
 def _plan(plan: Any) -> Plan:

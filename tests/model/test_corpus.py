@@ -52,10 +52,11 @@ def test_mlir_opt_accepts_the_rewrite_and_we_read_its_generic_form(name):
     assert_values(name, tk.mlir.load(done.stdout).evaluate(*VALUES[name]["inputs"]))
 
 
-@pytest.mark.parametrize("name", [n for n in CASES if any(word in n for word in ("attention", "sdpa", "mlp", "norm"))])
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("fuse", [True, False])
 def test_load_solve_execute(name, fuse):
-    plan = tk.solve(tk.mlir.load(CORPUS / name), "910B1", fuse=fuse)
+    model = tk.mlir.load(CORPUS / name).bind(*map(np.array, VALUES[name]["inputs"]))
+    plan = tk.solve(model, "910B1", fuse=fuse)
     assert_values(name, [each.values for each in tk.execute(plan, *VALUES[name]["inputs"]).values()])
     if fuse and ("attention" in name or "sdpa" in name):
         assert any(kernel.op.name.startswith("attention") for kernel in plan.kernels.values())

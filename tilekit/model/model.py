@@ -228,4 +228,7 @@ def model_from_json(data: Mapping[str, Any]) -> Model:
         if node.op == "weight":
             raw = base64.b64decode(data["weights"][node.name], validate=True)
             builder.weights[node.name] = np.frombuffer(raw, numpy_dtype(node.dtype)).reshape(node.shape)
-    return finish(builder, data["inputs"], data["outputs"])
+    ends = tuple(data["inputs"]), tuple(data["outputs"])
+    if not builder.nodes.keys() >= {*ends[0], *ends[1]}:
+        raise ValueError("an input or output is no node.")
+    return Model(FrozenDict(builder.nodes), *ends, FrozenDict(builder.weights))

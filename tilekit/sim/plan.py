@@ -152,10 +152,12 @@ class Plan(Shown):
         return "\n".join(lines + account(self.buffers, peaks(self.buffers), setting.capacity, setting.budget))
 
 
+def setting_record(setting: Setting) -> dict[str, Any]:
+    return {"budget": setting.as_budget(), "l2_state": setting.l2_state, "chip": to_record(setting.chip)}
+
+
 def plan_record(plan: Plan) -> dict[str, Any]:
     """The plan as plain JSON values."""
-    setting = plan._setting
-    budget = {name: setting.capacity[name] if label == "given" else label for name, label in setting.budget.items()}
     return {
         "tilekit": __version__,
         "tiling": plan.tiling,
@@ -163,9 +165,7 @@ def plan_record(plan: Plan) -> dict[str, Any]:
         "gap": plan.gap,
         "history": plan.history,
         "fix": plan._fix,
-        "budget": budget,
-        "l2_state": setting.l2_state,
-        "chip": to_record(plan.chip),
+        **setting_record(plan._setting),
         "graph": kernel_record(plan._kernel),
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 from tilekit._version import __version__
 from tilekit.hardware.chip import ON_CHIP, PIPES
 from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.expr import minimum, product
+from tilekit.kernel.expr import Term, minimum, product
 from tilekit.kernel.graph import Kernel
 from tilekit.sim.dealing import dealing_values
 from tilekit.sim.estimate import estimate
@@ -23,14 +23,18 @@ if TYPE_CHECKING:
 
 
 def describe_run(kernel: Kernel, setting: Setting) -> dict[str, Any]:
+    return describe(setting, kernel.name, kernel.family, setting.evidence(kernel))
+
+
+def describe(setting: Setting, op: str, family: str, evidence: str) -> dict[str, Any]:
     """What a result was predicted under, as text that any file format can hold."""
     chip, state = setting.chip, setting.l2_state
     return {
-        "op": kernel.name,
-        "family": kernel.family,
+        "op": op,
+        "family": family,
         "chip": chip.name,
         "arch": chip.arch,
-        "evidence": setting.evidence(kernel),
+        "evidence": evidence,
         "l2_state": state if isinstance(state, str) else tiling_text(state),
         "budget": tiling_text(setting.budget),
         "assumed": ", ".join(chip.assumed),
@@ -56,6 +60,17 @@ def core_numbers(plan: Plan) -> tuple[list[np.ndarray], list[str]]:
         numbers.append(np.hstack([cube, cubes + units * lanes + np.arange(lanes * used)]))
     total = max(int(each.max()) for each in numbers) + 1
     return numbers, ["cube"] * cubes + ["vector"] * (total - cubes)
+
+
+def _closed_forms(plan: Plan, *terms: Term) -> list[float]:
+    known = Evaluator(plan._values)
+    known.values |= dealing_values(plan._kernel, known)
+    return [np.asarray(known.low(term)).item() for term in terms]
+
+
+def gm_bytes(plan: Plan) -> int:
+    """The bytes that pass between GM and the cores."""
+    return round(_closed_forms(plan, plan._kernel.derived(estimate).gm_bytes)[0])
 
 
 def simulate(plan: Plan) -> xr.Dataset:
@@ -84,10 +99,8 @@ def simulate(plan: Plan) -> xr.Dataset:
             flops += totals[:, 1].sum()
             if stage.path:
                 traffic[stage.path] += totals[:, 0].sum()
-    known = Evaluator(plan._values)
-    known.values |= dealing_values(kernel, known)
     closed = kernel.derived(estimate)
-    bound, hbm = (np.asarray(known.low(term)).item() for term in (closed.bound_us, closed.hbm_bytes))
+    bound, hbm = _closed_forms(plan, closed.bound_us, closed.hbm_bytes)
     time, size = {"units": "µs"}, {"units": "B"}
     return xr.Dataset(
         {

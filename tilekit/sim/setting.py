@@ -28,13 +28,17 @@ class Setting:
     l2_state: str | FrozenDict[float] = "cold"
 
     @functools.cached_property
-    def _figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, Any]:
         chip = self.chip
         rates = {"clock_mhz": chip.clock_mhz, "hbm_gb_s": chip.hbm_gb_s, "l2_gb_s": chip.l2_gb_s}
         figures = chip.timing | rates | {f"macs_{dtype}": macs for dtype, macs in chip.macs.items()}
         values = {f"chip.{name}": figure for name, figure in figures.items()}
         values |= {f"{memory}.room": size for memory, size in self.capacity.items()}
         return values | {"chip.l2_bytes": chip.memory["L2"], "l2.warm": int(self.l2_state == "warm")}
+
+    def as_budget(self) -> dict[str, int | str]:
+        """The `budget` argument that gives these capacities."""
+        return {name: self.capacity[name] if label == "given" else label for name, label in self.budget.items()}
 
     def evidence(self, kernel: Kernel) -> str:
         """What backs a time predicted for this kernel on this chip."""
@@ -50,7 +54,7 @@ class Setting:
             if name not in inputs:
                 raise unknown("input in l2_state", name, inputs)
         held = {f"{name}.in_l2": shares.get(name, 0) for name in inputs}
-        return self._figures | held | {"core.lane": 0, "phase.round": 0}
+        return self.figures | held | {"core.lane": 0, "phase.round": 0}
 
 
 def setting_for(chip: ChipLike, budget: Budget | None = None, l2_state: L2State = "cold") -> Setting:

@@ -1,0 +1,90 @@
+"""Matmul nodes as kernels, alone or with the chain that follows them as their epilogue."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tilekit import ops
+from tilekit.hardware.dtypes import FLOATS
+from tilekit.kernel.formula import substitute, symbol
+from tilekit.model.chains import Chain
+from tilekit.model.indexing import joined, split, whole_axis
+from tilekit.model.node import Node
+from tilekit.model.steps import Feed, Graph, Step, feed
+
+
+def untransposed(graph: Graph, x: Node) -> tuple[Node, bool]:
+    """The tensor to read for a stack of matrices, and whether it holds them transposed."""
+    source = graph.stored(x.name)
+    rank = len(source.shape)
+    if source.op == "transpose" and source.shape[-2:] == x.shape[-2:]:
+        if source.detail == (*range(rank - 2), rank - 1, rank - 2):
+            return graph.nodes[source.args[0]], True
+    return x, False
+
+
+def _operands(graph: Graph, node: Node) -> tuple[dict[str, Any], dict[str, Feed]] | None:
+    """The arguments of `ops.matmul`, and its feeds. Batch axes that one matrix of `b` serves become more rows."""
+    a, b = graph.args(node)
+    if a.dtype != b.dtype or not (a.dtype in FLOATS and node.dtype in FLOATS or (a.dtype, node.dtype) == ("int8", "int32")):
+        return None
+    (*lead, m, n), k = node.shape, a.shape[-1]
+    (left, trans_a), (right, trans_b) = untransposed(graph, a), untransposed(graph, b)
+    batched = len(lead)
+    while batched and b.shape[batched - 1] == 1 and not trans_a:
+        batched -= 1
+    batch, rows = math.prod(lead[:batched]), m * math.prod(lead[batched:])
+
+    def operand(x: Node, source: Node, flipped: bool, shape: tuple[int, int], spread: list[int]) -> Feed:
+        way = -1 if flipped else 1
+        held = graph.builder.reshape(source, x.shape[:-2] + x.shape[-2:][::way])
+        return Feed(held.name, (*spread, *held.shape[-2:]), (batch,) * (batch > 1) + shape[::way])
+
+    feeds = {
+        "a": operand(a, left, trans_a, (rows, k), lead),
+        "b": operand(b, right, trans_b, (k, n), lead[:batched] + [1] * (len(lead) - batched)),
+    }
+    return {"m": rows, "n": n, "k": k, "dtype": a.dtype, "trans_a": trans_a, "trans_b": trans_b, "batch": batch}, feeds
+
+
+def matmul_step(graph: Graph, node: Node) -> Step | None:
+    if node.op != "matmul" or (found := _operands(graph, node)) is None:
+        return None
+    op = ops.matmul(**found[0], out_dtype=node.dtype)
+    return Step(node.name, node.name, found[1], op, op.name)
+
+
+def epilogue_step(graph: Graph, chain: Chain) -> Step | None:
+    """The latest matmul that only this chain reads, with the chain applied to its result."""
+    root, sources = chain.root, {name: graph.stored(node.name) for name, (node, _) in chain.inputs.items()}
+    products = [name for name, node in sources.items() if node.op == "matmul" and node.size == root.size]
+    if chain.reduces or not products or root.dtype not in (*FLOATS, "int32", "int8", "uint8"):
+        return None
+    name = max(products, key=lambda each: graph.order[sources[each].name])
+    product, others = sources[name], {key: each for key, each in chain.inputs.items() if key != name}
+    found = _operands(graph, product)
+    outside = [*graph.args(product), *(node for node, _ in others.values())]
+    if found is None or list(sources.values()).count(product) > 1 or not graph.is_private(root, outside):
+        return None
+    sizes, feeds = found
+    result = (sizes["batch"], sizes["m"], sizes["n"])
+    index = split(joined(whole_axis(*axis) for axis in enumerate(chain.shape)), result)
+    extra = {}
+    for key, (node, shape) in others.items():
+        spans = [{shape[digit.variable] > 1 for digit in position} for position in index or ()]
+        if index is None or any(len(each) > 1 for each in spans):
+            return None
+        extra[key] = tuple(size if True in each else 1 for size, each in zip(result, spans))[result[0] == 1 :], node.dtype
+        feeds[key] = feed(node, extra[key][0])
+    formula = substitute(chain.formula, {name: symbol("c")})
+    options: dict[str, Any] = {"epilogue": formula, "epilogue_inputs": extra}
+    plain = formula.args[0] if formula.op == "cast" and root.dtype in FLOATS else formula
+    if plain.op == "input" and root.dtype in FLOATS:
+        options = {}
+    elif plain.op == "add" and len(extra) == 1 and all(arg.op == "input" for arg in plain.args):
+        ((key, (shape, dtype)),) = extra.items()
+        if shape[-1] == math.prod(shape) == sizes["n"] and dtype == product.dtype:  # the cube adds a bias for nothing
+            options, feeds["bias"] = {"bias": True, "bias_dtype": dtype}, feed(graph.nodes[feeds.pop(key).node], shape[-1:])
+    op = ops.matmul(**sizes, out_dtype=root.dtype, **options)
+    return Step(f"matmul_{root.name}", root.name, feeds, op, (op.name, repr(formula.rows()), tuple(extra.items())))
