@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tilekit.study.calibrate import calibrate
     from tilekit.study.methods import methods
     from tilekit.study.ranking import rank_profile
-    from tilekit.study.sweep import sweep
+    from tilekit.study.sweep import save_csv, sweep
     from tilekit.study.validate import validate
     from tilekit.viz import plot
     from tilekit.viz.dashboard import dashboard
@@ -44,6 +44,7 @@ _LAZY_NAMES = {
     "methods": "study.methods",
     "pareto": "solvers.pareto",
     "rank_profile": "study.ranking",
+    "save_csv": "study.sweep",
     "sweep": "study.sweep",
     "trace": "model.trace",
     "validate": "study.validate",
@@ -79,6 +80,7 @@ __all__ = [
     "pareto",
     "plot",
     "rank_profile",
+    "save_csv",
     "simulate",
     "solve",
     "sweep",

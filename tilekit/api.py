@@ -175,7 +175,7 @@ def timeline(plan: Any, *, cores: Iterable[int] | None = None) -> xr.Dataset:
     --------
     >>> import tilekit as tk
     >>> events = tk.timeline(tk.solve(tk.ops.exp(16, "float16"), "910B1"))
-    >>> events.pipe.values.tolist()
+    >>> events["pipe"].values.tolist()
     ['MTE2', 'VECTOR', 'MTE3']
     """
     return running.timeline(plan, cores) if isinstance(plan, ModelPlan) else events.timeline(_plan(plan), cores)

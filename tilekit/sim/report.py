@@ -64,12 +64,16 @@ class Report(Shown):
     def __repr__(self) -> str:
         lines = [f"{self.subject} {'fits' if self.ok else 'does not fit'} on {self.chip}."]
         lines += [f"  - {problem}" for problem in self.problems]
-        if self.nearest is not None:
-            changed = {key: new for key, new in self.nearest.items() if self.tiling.get(key) != new}
-            lines.append(f"  The nearest tiling that fits has {tiling_text(changed)}.")
-        elif self.largest and "variant" not in self.tiling:
-            lines.append(f"  The largest that fits: {tiling_text(self.largest)}.")
+        lines += [f"  {advice(self)}"] * bool(advice(self))
         return "\n".join(lines + account(self.buffers, self.needed, self.available, self.budget))
+
+
+def advice(report: Report) -> str:
+    """What would fit, in a sentence."""
+    if report.nearest is not None:
+        changed = {key: new for key, new in report.nearest.items() if report.tiling.get(key) != new}
+        return f"The nearest tiling that fits has {tiling_text(changed)}."
+    return f"The largest that fits: {tiling_text(report.largest)}." * bool(report.largest and "variant" not in report.tiling)
 
 
 def tiling_text(tiling: Mapping[str, Any]) -> str:

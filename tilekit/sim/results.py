@@ -9,7 +9,7 @@ import numpy as np
 from tilekit._version import __version__
 from tilekit.hardware.chip import ON_CHIP, PIPES
 from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.expr import Term, minimum, product
+from tilekit.kernel.expr import Term, minimum, product, value
 from tilekit.kernel.graph import Kernel
 from tilekit.sim.dealing import dealing_values
 from tilekit.sim.estimate import estimate
@@ -71,6 +71,11 @@ def _closed_forms(plan: Plan, *terms: Term) -> list[float]:
 def gm_bytes(plan: Plan) -> int:
     """The bytes that pass between GM and the cores."""
     return round(_closed_forms(plan, plan._kernel.derived(estimate).gm_bytes)[0])
+
+
+def compulsory_bytes(plan: Plan) -> int:
+    """Every input read, and every output written, once."""
+    return sum(value(each.bytes, plan._numbers) for each in plan._kernel.tensors.values() if each.role != "workspace")
 
 
 def simulate(plan: Plan) -> xr.Dataset:

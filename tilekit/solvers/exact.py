@@ -58,9 +58,11 @@ class _Tree:
         if not len(rows):
             return
         slack = self.space.kernel.derived(estimate).pressure_us if self.tally.objective == "time" else 0
+        self.bounded += len(rows)
+        if within := self.tally.within:
+            rows = rows[self.space.bounds(rows, [within.bound(self.space)])[0] <= within.cost + 0.5]
         scores = self.space.bounds(rows, [self.tally.bound(self.space), slack])
         scores[1] = scores[0] + scores[1] * 1e-3
-        self.bounded += len(rows)
         if (depth := len(rows.columns)) in self.open:
             waiting, their_scores = self.open[depth]
             rows, scores = waiting + rows, np.hstack([their_scores, scores])

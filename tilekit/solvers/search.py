@@ -19,10 +19,10 @@ _BATCH = 2048
 
 
 class Tally:
-    """Scores whole tilings, and keeps the best."""
+    """Scores whole tilings, and keeps the best. With `within`, only those that tie with that tally's best count."""
 
-    def __init__(self, objective: str) -> None:
-        self.objective = objective
+    def __init__(self, objective: str, within: Tally | None = None) -> None:
+        self.objective, self.within = objective, within
         self.cost = math.inf
         self.best: tuple[Space, dict[str, int]] | None = None
         self.scored = 0

@@ -17,7 +17,7 @@ from tilekit.solvers.baselines import exhaustive, greedy, root_bound
 from tilekit.solvers.check import refusal
 from tilekit.solvers.exact import exact
 from tilekit.solvers.search import OBJECTIVES, SearchSpace, Tally
-from tilekit.solvers.space import Space, pinned_low, spaces_for, with_rule
+from tilekit.solvers.space import Space, pinned_low, spaces_for
 
 Method = str | Callable[[SearchSpace], Any]
 _METHODS = {"exact": exact, "exhaustive": exhaustive, "greedy": greedy}
@@ -53,10 +53,10 @@ def try_solve(
     if tally.best is None:
         return None
     if objective != "time":  # many tilings tie on bytes, so take the fastest of them
-        timed, (space, numbers) = Tally("time"), tally.best
+        timed, (space, numbers) = Tally("time", within=tally), tally.best
         SearchSpace([space], timed).cost(space.tiling(numbers))
         if method == "exact":
-            exact([with_rule(each, tally.bound(each) <= tally.cost + 0.5, "") for each in spaces], timed)
+            exact(spaces, timed)
     assert timed.best is not None
     space, numbers = timed.best
     legality.check_bounds(space.kernel, space.values | numbers)

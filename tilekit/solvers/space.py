@@ -120,6 +120,8 @@ class Space:
         return results
 
     def _chunks(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
+        if not len(rows):
+            return
         uneven = [loop for phase in self.kernel.phases for loop in phase.dealt if self.kernel.enumerated(loop)]
         kinds = np.broadcast_to(self.evaluator(rows).low(product(loop.most_trips for loop in uneven)), len(rows))
         start = 0
@@ -198,11 +200,6 @@ def spaces_for(op: Op, setting: Setting, fix: Mapping[str, Any], rules: Sequence
     """One space for each variant that the pinned keys allow."""
     found = variants_for(op, setting.chip, fix)
     return [Space(kernel, setting, pins_for(kernel, fix), rules) for kernel in found]
-
-
-def with_rule(space: Space, holds: Term, message: str) -> Space:
-    """The space with one more rule."""
-    return Space(space.kernel, space.setting, space.pins, (*space.rules, Rule(holds, message)))
 
 
 def pinned_low(space: Space) -> list[str]:

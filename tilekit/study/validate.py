@@ -15,9 +15,8 @@ from tilekit.errors import TilekitError
 from tilekit.hardware import catalog
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import PIPES, Chip
-from tilekit.kernel.expr import value
 from tilekit.sim.plan import Plan
-from tilekit.sim.results import simulate
+from tilekit.sim.results import compulsory_bytes, simulate
 from tilekit.study.measurements import READABLE, case_of, positive, read_measurements
 
 if TYPE_CHECKING:
@@ -114,7 +113,6 @@ def _predict(row: Mapping[str, str], chip: Chip | None) -> dict[str, Any]:
 def roofline_us(plan: Plan, flops: float) -> float:
     """The longer of the cube's arithmetic at peak on the plan's cores, and inputs and outputs at nominal HBM rate."""
     chip, kernel = plan.chip, plan._kernel
-    moved = sum(value(each.bytes, plan._numbers) for each in kernel.tensors.values() if each.role != "workspace")
     operands = [stage.reads[0].dtype for stage in kernel.stages if stage.pipe == "CUBE" and len(stage.reads) > 1]
     cube_us = flops / (2 * chip.macs[operands[0]] * plan.tiling["cores"] * chip.clock_mhz) if operands else 0
-    return max(cube_us, moved / (chip.hbm_gb_s * 1000))
+    return max(cube_us, compulsory_bytes(plan) / (chip.hbm_gb_s * 1000))

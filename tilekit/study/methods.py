@@ -1,0 +1,66 @@
+"""A paper's methods paragraph for a result, with the error that applies to it."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from tilekit import api
+from tilekit.errors import TilekitError
+from tilekit.hardware import catalog
+
+
+def error_sentence(arch: object, family: str) -> str:
+    """The cross-validated error of one op family on one architecture."""
+    found = catalog.data_file("fitted").get(str(arch), {}).get("errors", {}).get(family)
+    name = family if family not in ("", "other") else "fused and user-defined kernels"
+    if found is None:
+        return f"No published measurement covers {name} on architecture {arch}, so the error there is unknown."
+    return (
+        f"For {name} on architecture {arch}, in cross-validation that holds out whole shapes, the error against "
+        f"{found['kernels']} published on-device timings has a median of {found['median']:.1%} and a 90th percentile "
+        f"of {found['p90']:.1%}."
+    )
+
+
+def methods(result: Any) -> str:
+    """A methods paragraph for a plan, or for a result of `simulate`, `timeline`, `explore`, `sweep` or `pareto`.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> print(tk.methods(tk.solve(tk.ops.log_softmax((64, 1000), "float16"), "910B1")))
+    Times are predictions of tilekit ... No published measurement covers log_softmax on architecture 2201, ...
+    """
+    if not hasattr(result, "attrs"):
+        result = api.simulate(result).assign(gap=result.gap)
+    if "arch" not in result.attrs:
+        raise TilekitError("This result holds no predicted time of a plan. Give a plan, or a sweep that returns plans.")
+
+    def listed(key: str) -> list[str]:
+        return list(dict.fromkeys(re.split(r"[;,] ", str(result.attrs[key]))))
+
+    chips = list(dict.fromkeys(name.partition("[")[0] for name in result.attrs["chip"].split("; ")))
+    states = [state if state in ("cold", "warm") else "partly warm" for state in result.attrs["l2_state"].split("; ")]
+    sentences = [
+        f"Times are predictions of tilekit {result.attrs['tilekit_version']} for the {' and the '.join(chips)}, and "
+        "were not measured on a device. The simulator schedules each tiled stage on in-order pipes, under shared HBM "
+        f"and L2 bandwidth, starting from a {' or '.join(dict.fromkeys(states))} L2. Its constants come from the "
+        "vendor's documents and from a fit to timings that others have published."
+    ]
+    if "method" in getattr(result.get("time_us"), "attrs", ()):
+        sentences.append("These times are closed-form lower bounds on the scheduled time.")
+    if "gap" in result:
+        sentences.append(f"Each tiling is proven to be within {np.nanmax(result.gap):.1%} of the best in the search space.")
+    sentences += [error_sentence(arch, family) for arch in listed("arch") for family in listed("family")]
+    if "family" in listed("evidence"):
+        sentences.append("Some of those timings come from a sibling of the chip that is modelled.")
+    if "[" in result.attrs["chip"].replace("[calibrated]", ""):
+        sentences.append("Chips with changed sizes or rates do not exist, so their times are extrapolated.")
+    if "[calibrated]" in result.attrs["chip"]:
+        sentences.append("The constants were then fitted to further timings, and the errors above predate that fit.")
+    if assumed := [name for name in listed("assumed") if name and name not in catalog.data_file("timing")]:
+        sentences.append(f"For want of a source, these chip figures are assumed: {', '.join(assumed)}.")
+    return " ".join(sentences)
