@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tilekit.ascendc.buffers import ContinuousVector, TilingData
 from tilekit.ascendc.builder import ContextBuilder
+from tilekit.ascendc.commissioning import Case, commission, find_failure, tiles_add_up, workspace_holds
 from tilekit.ascendc.context import TilingContext
 from tilekit.ascendc.enums import (
     GRAPH_FAILED,
@@ -84,6 +85,7 @@ __all__ = [
     "AscendCWarning",
     "BatchMatmulTiling",
     "Case",
+    "Case",
     "ContextBuilder",
     "ContinuousVector",
     "CoreMemType",
@@ -162,6 +164,10 @@ __all__ = [
     "commission",
     "find_failure",
     "tiles_add_up",
+    "commission",
+    "find_failure",
+    "tiles_add_up",
     "tiling_func",
+    "workspace_holds",
     "workspace_holds",
 ]

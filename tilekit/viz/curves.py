@@ -30,7 +30,7 @@ def _variable(ds: Any, name: str) -> xr.DataArray:
 
 def _memory_of(ds: xr.Dataset, name: str) -> str:
     memory = ds.attrs.get("memory", "") if name == "size_bytes" else name.removesuffix("_bytes").upper()
-    return memory if memory in MEMORIES else ""
+    return memory if memory in MEMORIES[1:] else ""
 
 
 def _axis_for(ds: xr.Dataset, name: str, log: bool, also: Any = ()) -> Spec:
@@ -126,7 +126,8 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
             f"{y} varies with {', '.join(map(str, ys.dims))}, and a figure takes up to {MAX_SERIES} lines. "
             "Name dimensions as color= and facet=, and choose within the others by ds.sel()."
         )
-    real, log = _capacities(ds, _memory_of(ds, x)), _is_wide(xs, 7)
+    real = _capacities(ds, _memory_of(ds, x))
+    log = _is_wide(xr.DataArray(np.append(xs.values, list(real))) if real else xs, 7)
     data, shapes, notes, layout = [], [], [], {}
     for row, panel in enumerate(panels):
         number = str(row + 1) if row else ""
@@ -250,7 +251,7 @@ def speedup(baseline: Any, new: Any) -> Spec:
     ]
     even = {"type": "line", "x0": 1, "x1": 1, "y0": 0, "y1": 1, "yref": "paper", "line": {"color": INK, "width": 1}}
     layout = {"xaxis": axis("predicted speed-up (×)"), "yaxis": categories(map(safe, ratios.index)), "shapes": [even]}
-    return spec(data, "", "", 120 + 22 * rows, **layout)
+    return spec(data, "", "", 170 + 24 * rows, **layout)
 
 
 @figure

@@ -125,7 +125,7 @@ def _stages(found: nx.DiGraph, title: object, note: str) -> Spec:
     pipes = {name: stages[name].pipe if name in stages else "" for name in places}
     columns = {"tickvals": list(range(len(used))), "ticktext": used, "range": [-0.5, len(used) - 0.5], "showgrid": False}
     data = _arrows(flow, places) + _markers(places, pipes, PIPE_COLOURS)
-    return spec(data, title, note, 130 + 36 * len(stages), xaxis=columns, yaxis=categories(labels), shapes=bands, showlegend=True)
+    return spec(data, title, note, 130 + 42 * len(stages), xaxis=columns, yaxis=categories(labels), shapes=bands, showlegend=True)
 
 
 def _flow(found: nx.DiGraph, nodes: Mapping[str, tuple[str, str]], title: object, note: str) -> Spec:

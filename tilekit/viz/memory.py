@@ -16,7 +16,19 @@ from tilekit.sim.allocate import Placement
 from tilekit.sim.plan import Plan
 from tilekit.sim.program import Program
 from tilekit.sim.report import Report, peaks
-from tilekit.viz.theme import ALARM, INK, MEMORY_COLOURS, Spec, axis, categories, figure, safe, size_ticks, spec, subject
+from tilekit.viz.theme import (
+    ALARM,
+    INK,
+    MEMORY_COLOURS,
+    Spec,
+    axis,
+    categories,
+    figure,
+    safe,
+    size_ticks,
+    spec,
+    subject,
+)
 
 MAX_TILES = 4096
 

@@ -1,0 +1,27 @@
+// Registers, logs and fills a plain struct as production sources do.
+#include "log/log.h"
+#include "register/op_impl_registry.h"
+#include "tiling/platform/platform_ascendc.h"
+
+struct Data { int64_t rows; uint32_t perCore; uint16_t tail[2]; };
+struct Info { int64_t cores = 0; };
+
+namespace optiling {
+static ge::graphStatus Tile(gert::TilingContext* context) {
+    const int64_t rows = context->GetInputShape(0)->GetStorageShape().GetDim(0);
+    OP_CHECK_IF(rows < 2, OP_LOGE(context->GetNodeName(), "needs 2 rows, got %ld", rows), return ge::GRAPH_FAILED);
+    const int64_t cores = context->GetCompileInfo<Info>()->cores;
+    Data* data = context->GetTilingData<Data>();
+    data->rows = rows;
+    data->perCore = rows / cores;
+    data->tail[1] = rows % cores;
+    return context->SetBlockDim(cores);
+}
+
+static ge::graphStatus Parse(gert::TilingParseContext* context) {
+    context->GetCompiledInfo<Info>()->cores = platform_ascendc::PlatformAscendC(context->GetPlatformInfo()).GetCoreNumAiv();
+    return ge::GRAPH_SUCCESS;
+}
+
+IMPL_OP_OPTILING(Production).Tiling(Tile).TilingParse<Info>(Parse);
+}

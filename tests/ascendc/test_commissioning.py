@@ -1,0 +1,167 @@
+"""Python and C++ tiling functions over many shapes."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilekit as tk
+from tilekit import ascendc, cli
+from tilekit.ascendc import EXAMPLES, Case, commission, find_failure, tiles_add_up, workspace_holds
+
+SOURCES = Path(__file__).with_name("sources")
+compiled = pytest.mark.skipif(not shutil.which("g++") and "CI" not in os.environ, reason="needs a C++ compiler")
+
+
+def loaded(path, op_type, *include_dirs):
+    registry = ascendc.OpTilingRegistry()
+    assert registry.LoadTilingLibrary(path, include_dirs)
+    return registry.GetTilingFunc(op_type)
+
+
+def refused(path, words):
+    with pytest.warns(ascendc.AscendCWarning, match=words):
+        assert not ascendc.OpTilingRegistry().LoadTilingLibrary(path)
+
+
+@pytest.fixture(scope="module")
+def learner():
+    return loaded(SOURCES / "learner.cpp", "Learner")
+
+
+def one(func, shape, check=(), dtype="float32", **attrs):
+    return commission(func, "910B1", [Case([(shape, dtype)], attrs=attrs)], check, timeout=0.5).isel(case=0)
+
+
+@compiled
+def test_add_custom_saves_the_same_bytes_from_cpp_and_python():
+    cases = [Case([((n,), dtype)] * 2) for n in (1, 64, 16384, 10**7) for dtype in ("float16", "float32")]
+    saved = []
+    for library in ("add_custom_cpp", "add_custom.py"):
+        func = loaded(EXAMPLES / library, "AddCustom")
+        assert commission(func, "910B1", cases, lambda outcome: saved.append(outcome.data)).ok.all()
+    assert saved[:8] == saved[8:] and saved[2] == bytes([64, 0, 0, 0, 8, 0, 0, 0])
+
+
+@compiled
+def test_a_cpp_matmul_tiling_executes():
+    plans, func = [], loaded(EXAMPLES / "matmul_cpp", "Matmul")
+    checks = [lambda outcome: outcome.matmul_plan(), lambda outcome: plans.append(outcome.matmul_plan())]
+    table = commission(func, "910B1", [Case([((100, 200), None), ((200, 330), None)])], checks)
+    assert table.ok.all() and table.executed.all() and table["cubeTilingData.M"] == 100
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-4, 5, (100, 200)), rng.integers(-4, 5, (200, 330))
+    np.testing.assert_array_equal(tk.execute(plans[0], a, b).c, a @ b)
+
+
+@compiled
+def test_fields_defaults_dtypes_and_inferred_outputs(learner):
+    shapes = []
+    table = commission(
+        learner, "910B1", [Case([((5, 7), None)])], lambda o: shapes.append(tuple(o.context.outputs[0].GetStorageShape()))
+    )
+    assert table.ok.all() and shapes == [(5,), (5,)]
+    assert table.width.values.tolist() == [4, 2] and table.tiling_key.values.tolist() == [1, 2]
+    first = table.isel(case=0)
+    assert (first.length, first.alpha, first.ub, first.block_dim) == (35, 0.5, 196_352, 48)
+    assert first["dims"].values.tolist() == [5, 2, 7] and "length 35" in first.printed.item()
+    assert one(learner, (5, 7), alpha=2.0, pads=[3])["dims"].values.tolist() == [5, 1, 3]
+    assert not one(learner, (5,), dtype="int8").ok
+
+
+@compiled
+def test_helpers_are_the_python_ones(learner):
+    found, size = one(learner, (8, 64), mode="softmax"), ascendc.GetSoftMaxMaxTmpSize([8, 64], 4, False)
+    assert found.tmp == size and found["softmax.splitM"] == ascendc.SoftMaxTilingFunc([8, 64], 4, size).splitM
+
+
+@compiled
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [("crash", "null|SEGV"), ("divide", "zero"), ("fail", "status"), ("throw", "range"), ("loop", "0.5 s")],
+)
+def test_a_fault_is_a_result_and_the_next_case_runs(learner, mode, words):
+    problem = one(learner, (4, 4), mode=mode).problem.item()
+    assert any(word in problem for word in words.split("|")), problem
+    assert one(learner, (4, 4)).ok
+
+
+@compiled
+def test_field_case_8_counters_that_are_too_narrow(learner):
+    check = workspace_holds("147456 * dims[0]")
+    wrapped = one(learner, (32768, 1), check)
+    assert wrapped.workspace_bytes == 536_870_912 and "4,831,838,208" in wrapped.problem.item()
+    assert find_failure(learner, "910B1", Case([(("n", 1), "float32")]), check, examples=50).shape == (29_128, 1)
+    assert "75,264" in one(learner, (384, 50001), mode="rows").problem.item()
+    assert "32-bit" in one(learner, (2, 2**31 + 4), tiles_add_up("length")).problem.item()
+
+
+@compiled
+def test_data_beyond_the_capacity(learner):
+    assert "capacity" in commission(learner, "910B1", [Case([((4,), "float32")])], capacity=16).problem.item()
+
+
+@compiled
+def test_production_style_and_a_prebuilt_library(tmp_path, capsys):
+    assert cli.main(["include-dir"]) == 0
+    library, headers = tmp_path / "tiling.so", capsys.readouterr().out.strip()
+    subprocess.run(["g++", "-g", "-shared", "-fPIC", "-I", headers, SOURCES / "production.cpp", "-o", library], check=True)
+    func = loaded(library, "Production")
+    found = one(func, (100,))
+    assert (found.rows, found.perCore, found["tail"].values.tolist()) == (100, 2, [0, 4])
+    assert "needs 2 rows, got 1" in one(func, (1,)).problem.item()
+
+
+@compiled
+def test_each_failure_to_load_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "bad.cpp").write_text("int f() { return missing; }\n")
+    refused(tmp_path / "bad.cpp", "(?s)does not compile.*missing")
+    (tmp_path / "cann.so").write_bytes(b"\x7fELF....libregister.so")
+    refused(tmp_path / "cann.so", "CANN's runtime")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    refused(tmp_path / "bad.cpp", "No C\\+\\+ compiler")
+
+
+@compiled
+def test_the_shell_command_exits_by_the_verdict(capsys):
+    library = str(EXAMPLES / "add_custom_cpp")
+    assert cli.main(["commission", library, "--case", "8x2048:fp16;8x2048:fp16", "--covers", "totalLength"]) == 0
+    assert cli.main(["commission", library, "--covers", "totalLength"]) == 1
+    assert "4294967296" in capsys.readouterr().out
+    assert cli.main(["commission", "nowhere.cpp"]) == 2
+
+
+class Tiles(ascendc.TilingStruct):
+    each = ascendc.Field("uint32")
+    cube = ascendc.Field(ascendc.TCubeTiling)
+
+
+def halves(context):
+    context.GetTilingData(Tiles).each = context.GetInputTensor(0).GetShapeSize() // 2
+    return context.SetBlockDim(2)
+
+
+def test_checks_on_a_python_function():
+    assert find_failure(halves, "910B1", Case([(("n + 1",), "float16")]), tiles_add_up("2 * each"), examples=50).shape == (3,)
+    buffers = lambda outcome: [tk.Buffer("x", "UB", outcome.each, "float32", copies=2)]  # noqa: E731
+    assert one(halves, (47_040,), buffers).ok and "UB overflows" in one(halves, (47_042,), buffers).problem.item()
+    short = lambda outcome: tk.solve(tk.ops.exp(2 * outcome.each, "float32"), outcome.chip)  # noqa: E731
+    assert one(halves, (64,), short).executed and "64 elements" in one(halves, (65,), short).problem.item()
+    assert "ZeroDivisionError" in one(lambda context: 1 // 0, (1,)).problem.item()
+
+
+def test_a_hand_made_cube_tiling_is_judged():
+    def by_hand(context, base):
+        cube = context.GetTilingData(Tiles).cube
+        for name in ("usedCoreNum", "depthA1", "depthB1", "stepM", "stepN", "stepKa", "stepKb", "dbL0A", "dbL0B", "dbL0C"):
+            setattr(cube, name, 1)
+        for name in ("M", "N", "Ka", "Kb", "singleCoreM", "singleCoreN", "singleCoreK"):
+            setattr(cube, name, 512)
+        cube.baseM, cube.baseN, cube.baseK = base, base, 32
+        return context.SetBlockDim(1)
+
+    assert one(lambda context: by_hand(context, 128), (1,)).ok
+    assert "R7" in one(lambda context: by_hand(context, 256), (1,)).problem.item()
