@@ -107,8 +107,8 @@ def compare(sample: int | None = None, *, seed: int = 0, progress: bool = False)
     --------
     >>> from tilekit.ascendc import vendor
     >>> rows = vendor.compare(sample=2)
-    >>> bool((rows.speedup == rows.vendor_us / rows.ours_us).all())
-    True
+    >>> len(rows), bool(rows.slower.any())
+    (2, False)
     """
     import pandas as pd
     from tqdm.auto import tqdm

@@ -110,7 +110,8 @@ class Evaluator:
                 result = self._reduce(op, args, self._value(args[-1]))
             else:
                 result = _apply(op, self._value(args[0]), self._value(args[1]))
-            self._exact[term] = result
+            if term.users != 1 or type(result) is not np.ndarray:  # kept arrays crowd the processor's cache
+                self._exact[term] = result
         return result
 
     def _reduce(self, op: str, args: tuple[Term, ...], operand: Array) -> Array:
@@ -126,14 +127,16 @@ class Evaluator:
         if type(term) is not Expr:
             return term
         if self._open.isdisjoint(term.names):
-            return self._value(term)
+            result = self._exact[term] = self._value(term)
+            return result
         known = self._bounds[side]
         result = known.get(term)
         if result is None:
             result = self._derive(term, side)
             if side and term in self._caps:
                 result = _apply("min", result, self._caps[term])
-            known[term] = result
+            if term.users != 1 or type(result) is not np.ndarray:
+                known[term] = result
         return result
 
     def _factor(self, term: Term, side: int) -> Array:

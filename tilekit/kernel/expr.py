@@ -46,12 +46,13 @@ _NO_NAMES: frozenset[str] = frozenset()
 class Expr:
     """An operation on numbers and named variables. Build one with `var` and ordinary arithmetic."""
 
-    __slots__ = ("__weakref__", "args", "compiled", "names", "op", "signed")
+    __slots__ = ("__weakref__", "args", "compiled", "names", "op", "signed", "users")
     __array_ufunc__ = None
     op: str
     args: tuple[Any, ...]
     names: frozenset[str]
     signed: bool  # whether it holds a difference, whose lower bound may fall below zero
+    users: int  # how many expressions were built on it; a result that only one needs is not kept
     compiled: Callable[[Mapping[str, Any]], Any] | None
 
     def __add__(self, other: Term) -> Term:
@@ -143,7 +144,8 @@ def _node(op: str, args: tuple[Any, ...]) -> Expr:
             if type(arg) is Expr:
                 names = arg.names if names <= arg.names else names | arg.names
                 signed = signed or arg.signed
-        node.op, node.args, node.names, node.compiled = op, args, names, None
+                arg.users += 1
+        node.op, node.args, node.names, node.compiled, node.users = op, args, names, None, 0
         node.signed = signed and op not in ("mul", "div", "lt", "le", "eq")
         _MADE[key] = weakref.KeyedRef(node, _forget, key)
     return node

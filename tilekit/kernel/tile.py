@@ -8,7 +8,7 @@ from typing import Any
 
 from tilekit.errors import TilekitError
 from tilekit.kernel.buffer import shape_of
-from tilekit.kernel.expr import Expr, Term, product, where
+from tilekit.kernel.expr import Expr, Term, names_in, product, where
 from tilekit.kernel.formula import Arithmetic
 from tilekit.kernel.ir import View
 
@@ -82,7 +82,9 @@ class Tile(Arithmetic):
                 default if end is None else end for end, default in ((item.start, 0), (item.stop, span.size))
             )
             if not any(isinstance(end, int) and end < 0 for end in (first, last, last - first - 1)):
-                return Span(span.start + first, last - first, (span.most if item.stop is None else last) - first)
+                moving = any("." in name for name in names_in(first, last))  # a loop's variable sets no fixed limit
+                most = span.most if moving else (span.most if item.stop is None else last) - first
+                return Span(span.start + first, last - first, most)
         raise TilekitError(
             f"{self.view.name} cannot be indexed with {item!r:.60}. Use a loop's span, a slice such as 0:64, "
             "or a number that is not negative."

@@ -124,8 +124,9 @@ class _Description:
                     b1 = self._to_l1("b", self.b, lead, (k_of_b, group_n), (t.tile_kb, t.tile_n), fractal_b)
                     with k.loop(short_k, base_k) as depth:
                         k._draft.add_stage("issue", Issue(t.constant), "SCALAR", [], [])
-                        a0 = self._to_l0("a", a1, (rows, depth), (base_m, base_k), l0a, fractal_a)
+                        # B first, so that MTE1 waits for both loads and frees A last, as with the vendor's one flag.
                         b0 = self._to_l0("b", b1, (depth, cols), (base_k, base_n), l0b, fractal_b)
+                        a0 = self._to_l0("a", a1, (rows, depth), (base_m, base_k), l0a, fractal_a)
                         k.mmad(total, a0, b0)
                 self._drain(total, target, lead, rows, cols)
 
@@ -271,7 +272,7 @@ def matmul(
     layouts = tuple(str(layout).upper() for layout in (a_layout, b_layout, c_layout))
     for layout in set(layouts) - {"ND", "NZ"}:
         raise unknown("layout", layout, ("ND", "NZ"))
-    sizes = (m, n, k, k) if stored is None else common.sizes("stored", stored)
+    sizes = (m, n, k, k) if stored is None else tuple(whole("Each of stored", size, 1, 2**31) for size in stored)
     if len(sizes) != 4 or any(full < part for full, part in zip(sizes, (m, n, k, k))):
         raise TilekitError(f"stored must be (M, N, Ka, Kb), each at least {(m, n, k, k)}, not {sizes}.")
     extra = common.checked_inputs(epilogue_inputs or {})

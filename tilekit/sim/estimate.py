@@ -9,6 +9,7 @@ Core 0 must finish, so each of these bounds the time of a phase:
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,8 +21,6 @@ from tilekit.sim.dealing import at_end
 from tilekit.sim.reuse import reuse
 from tilekit.sim.sharing import sharing
 from tilekit.sim.sums import Sums
-
-LAUNCH_US = figure("launch_us") + figure("launch_core_us") * CORES
 
 
 class Estimate(NamedTuple):
@@ -38,10 +37,16 @@ class Estimate(NamedTuple):
         return sum(size for path, size in self.traffic_bytes.items() if "GM" in path)
 
 
+def launch_us(kernel: Kernel) -> Term:
+    """The time before any stage starts: the launch itself, and fetching the kernel's vector code."""
+    instructions = sum({stage.primitive: stage.primitive.instructions(stage) for stage in kernel.stages}.values())
+    return figure("launch_us") + figure("launch_core_us") * CORES + figure("fetch_us") * instructions
+
+
 def estimate(kernel: Kernel) -> Estimate:
     """The closed forms for a kernel."""
     sums = Sums(kernel)
-    bound, pressure, hbm = LAUNCH_US, 0, 0
+    bound, pressure, hbm = kernel.derived(launch_us), 0, 0
     traffic: dict[str, Term] = {}
     inputs: dict[str, Term] = {}
     for number, phase in enumerate(kernel.phases):
@@ -109,7 +114,8 @@ class _PhaseBounds:
         for stage in readers:
             reading[stage.queue] = reading.get(stage.queue, 0) + stage.primitive.hold(stage, self._busy[stage.name])
         if readers:
-            held += maximum(*reading.values(), *(self._throttle(writers, reader) for reader in readers))
+            waits = (wait(writers, reader) for reader in readers for wait in (self._throttle, self._detour))
+            held += maximum(*reading.values(), *waits)
         tail = minimum(*(self._tail[stage.name] for stage in readers or writers))
         return self._head[writers[0].name] + held / self._kernel.buffers[name].copies + tail
 
@@ -128,6 +134,19 @@ class _PhaseBounds:
         ahead = kernel.buffers[target.name].copies * self._first(kernel.durations[fed[0].name])
         skipped = maximum(*kernel.derived(reuse)[reader.name].skipped.values())
         return where(skipped, 0, self._busy[fed[0].name] - self._sums.on_first_core(writers[0], 1) * ahead)
+
+    def _detour(self, writers: list[Stage], reader: Stage) -> Term:
+        """Another buffer that is filled after this one and read before it, on the same pipes, is waited for too."""
+        writer, order = writers[0], self._stages.index
+        between = self._stages[order(writer) + 1 : order(reader)]
+        for fill, drain in itertools.combinations(between, 2):
+            beside = [(each.queue, each.loops) for each in (fill, drain)] == [(s.queue, s.loops) for s in (writer, reader)]
+            if beside and len(writers) == 1 and writer.fresh and _sure(reader) and self._kernel.graph.has_edge(fill.name, drain.name):
+                if any(each.primitive.hold(each, 1) != 1 for each in (drain, reader)) or writer.queue == reader.queue:
+                    return 0
+                skips = (skip for each in (writer, reader) for skip in self._kernel.derived(reuse)[each.name].skipped.values())
+                return where(maximum(*skips), 0, sum(self._busy[each.name] for each in (fill, drain, reader)))
+        return 0
 
     def _at(self, end: str) -> Callable[[Term], Term]:
         """A function that puts in the sizes of the "first" or "last" tile of core 0."""

@@ -18,7 +18,7 @@ from tilekit.kernel.expr import function, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Stage
 from tilekit.sim.dealing import dealing_values
-from tilekit.sim.estimate import LAUNCH_US, estimate
+from tilekit.sim.estimate import estimate, launch_us
 from tilekit.sim.program import Body, Program, Skipped, programs
 
 _TICKS_PER_US = 2.0**30
@@ -179,4 +179,4 @@ def scheduled_us(kernel: Kernel, values: Mapping[str, Any]) -> float:
     running = programs(kernel, values)
     barriers = sum(program.rounds for program in running) - 1
     work = sum(program.rounds * round_us(program) for program in running)
-    return value(LAUNCH_US, values) + work + barriers * values["chip.barrier_us"]
+    return value(kernel.derived(launch_us), values) + work + barriers * values["chip.barrier_us"]

@@ -62,6 +62,7 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
             pitch = view.shape[-1] * itemsize(view.dtype)
             if stage.writes[0].memory == "L1" and view.layout == "ND":
                 miss_byte_us *= where(pitch % figure("round_pitch_bytes"), 1, 1 + figure("round_pitch"))
+                miss_byte_us *= 1 + figure("nd2nz_miss")
             read_us[view.name] = missed[view.name] * miss_byte_us
         sharers = dealt(phase, "load") * (kernel.lanes(stage) if stage.core == "vector" else 1)
         rates[miss_share(stage)] = share

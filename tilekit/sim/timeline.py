@@ -10,7 +10,7 @@ import numpy as np
 from tilekit.errors import TilekitError, whole
 from tilekit.kernel.expr import value
 from tilekit.kernel.ir import Stage
-from tilekit.sim.estimate import LAUNCH_US
+from tilekit.sim.estimate import launch_us
 from tilekit.sim.plan import Plan
 from tilekit.sim.program import Body, Program, Skipped
 from tilekit.sim.results import core_numbers, provenance
@@ -83,7 +83,7 @@ def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
         )
     pieces: dict[int, list[list[np.ndarray]]] = {core: [] for core in wanted}
     causes = {"": 0}
-    clock = on_grid(value(LAUNCH_US, plan._values))
+    clock = on_grid(value(plan._kernel.derived(launch_us), plan._values))
     for program, ids, chosen in zip(plan._programs, numbers, units):
         recorder = _Recorder(program, chosen)
         floor = program.values[f"phase{program.number}.floor_us"]

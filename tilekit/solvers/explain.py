@@ -10,7 +10,7 @@ from tilekit.errors import TilekitError
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.sizes import size_text
 from tilekit.kernel.expr import value
-from tilekit.sim.estimate import LAUNCH_US
+from tilekit.sim.estimate import launch_us
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import peaks
 from tilekit.sim.results import simulate
@@ -41,7 +41,7 @@ class Explanation(Shown, str):
 def limit_sentence(plan: Plan, run: Any) -> str:
     """What sets the plan's time, given its `simulate` result."""
     chip, time_us, pipe = plan.chip, plan.time_us, str(run.bottleneck.item())
-    launch, busy = value(LAUNCH_US, plan._values), float(run.busy_us.sel(pipe=pipe).max())
+    launch, busy = value(plan._kernel.derived(launch_us), plan._values), float(run.busy_us.sel(pipe=pipe).max())
     work_us = time_us - launch
     if launch > work_us:
         return f"The launch limits it: {launch:.2f} of its {time_us:.2f} µs pass before any work starts."

@@ -49,6 +49,10 @@ class Primitive:
         """The useful arithmetic of one run, padding aside."""
         return 0
 
+    def instructions(self, stage: Stage) -> int:
+        """The vector instructions in its code, each of which is fetched once when the kernel starts."""
+        return 0
+
     def accumulates(self) -> bool:
         """Whether it adds to what its destination in GM holds, and so reads that too."""
         return False

@@ -16,6 +16,7 @@ from tilekit.kernel.primitives.base import Operand, Primitive, cycles_us, figure
 _GM_ENGINES = {"GM>L1": "l1_read", "GM>UB": "ub_read", "UB>GM": "ub_write", "L0C>GM": "fixpipe"}
 _LOCAL_RATES = {"L1>L0A": "l1_l0a", "L1>L0B": "l1_l0b", "L1>BT": "l1_bt", "L0C>UB": "l0c_ub", "UB>L1": "ub_l1"}
 _SHORTEST_PIECE = 128  # bytes; GM traffic is cut into pieces no smaller
+_LONGEST_PITCH = 65_535  # elements; an ND-to-NZ copy holds its pitch in 16 bits, and beyond that goes row by row
 
 
 def shared_byte_us(stage: Stage) -> Expr:
@@ -46,6 +47,7 @@ def gm_duration(stage: Stage, view: View) -> Term:
     ragged_us = (line - row % line) % line * (figure(f"{engine}_row_waste") * core_byte_us)
     if engine == "l1_read":
         ragged_us += maximum(_SHORTEST_PIECE - row, 0) * cycles_us(figure("tiny_row_cycles") / _SHORTEST_PIECE)
+        ragged_us += (view.shape[-1] > _LONGEST_PITCH) * cycles_us(figure("long_pitch_row_cycles"))
     return fixed + stage.bytes * (byte_us * (1 + misaligned)) + rows * ragged_us * by_row
 
 

@@ -136,6 +136,11 @@ class Vector(Primitive):
             total += product(shape[:-1]) * repeats * cycles_us(cycles * rate)
         return total + self._passes(reads, shapes) * cycles_us(instructions * figure("vector_issue_cycles"))
 
+    def instructions(self, stage: Stage) -> int:
+        reads, result = stage.reads, stage.writes[0]
+        shapes = shapes_of(self.formula, [view.tile for view in reads])
+        return self._instructions(reads, result, shapes, self._working_size(reads, result))[0]
+
     def flops(self, stage: Stage) -> Term:
         shapes = shapes_of(self.formula, [view.tile for view in stage.reads])
         steps = [step.args[0] if step.op in REDUCTIONS else step for step in self.formula.steps if step.args]

@@ -17,6 +17,7 @@ from tilekit.model.node import Node, Shape, is_float
 
 _TYPES = {dtype: name for name, dtype in TYPE_NAMES.items()}
 _NEUTRAL = {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf, "fmax": math.nan, "fmin": math.nan}
+_NEUTRAL["logical_and"] = 1
 
 
 class Unwritable(Exception):
@@ -129,35 +130,45 @@ class Writer:
         return self.add(f"arith.constant {text} : {_TYPES[dtype]}", _TYPES[dtype]).name
 
     def _generic(self, node: Node, args: Sequence[Node]) -> Written:
-        reducing = node.op == "reduce" and node.detail[0] in _NEUTRAL and is_float(node.dtype)
-        space = args[0].shape if reducing else node.shape
-        tensors = [arg for arg in args if arg.op != "scalar"]
-        inputs, result, element = list(map(self.tensor, tensors)), self._empty(node), _TYPES[node.dtype]
-        if reducing:
-            start = self._constant(_NEUTRAL[node.detail[0]], node.dtype)
+        """An elementwise op, a broadcast, a reduction or a matmul."""
+        combine = {"matmul": "add"}.get(node.op) or (node.detail[0] if node.op == "reduce" else None)
+        tensors, element, rank = [arg for arg in args if arg.op != "scalar"], _TYPES[node.dtype], len(node.shape)
+        inputs, result = list(map(self.tensor, tensors)), self._empty(node)
+        if combine is not None:
+            if combine not in _NEUTRAL or (combine != "logical_and" and not is_float(node.dtype)):
+                raise Unwritable(f"it shares an op with a reduction of {node.dtype}, which cannot be written back")
+            start = self._constant(_NEUTRAL[combine], node.dtype)
             result = self.add(f"linalg.fill ins({start} : {element}) outs({result}) -> {result.type_text}", result.type_text)
         names = [next(self.fresh) for _ in range(len(tensors) + 1)]
-        supply = iter(names)
-        operands = [self._scalar(arg) if arg.op == "scalar" else next(supply) for arg in args]
-        yielded, body = operands[0] if operands else "", []
-        if node.op not in ("broadcast", "scalar"):
-            yielded = next(self.fresh)
-            op = node.detail[0] if reducing else node.op
-            body = [f"  {yielded} = {self._scalar_text(op, operands + names[-1:] * reducing, args, node.dtype)}"]
-        loops = [f"d{loop}" for loop in range(len(space))]
-        maps = (
-            f"affine_map<({', '.join(loops)}) -> ({', '.join(d if n == full else '0' for d, n, full in zip(loops, x.shape, space))})>"
-            for x in (*tensors, node)
-        )
-        kinds = ", ".join('"parallel"' if size == full else '"reduction"' for size, full in zip(node.shape, space))
+        supply, body = iter(names), []
+
+        def computed(op: str, operands: list[str], source: str) -> list[str]:
+            name = next(self.fresh)
+            body.append(f"  {name} = {self._scalar_text(op, operands, source, node.dtype)}")
+            return [name]
+
+        values = [self._scalar(arg) if arg.op == "scalar" else next(supply) for arg in args]
+        space, loops = list(args[0].shape if node.op == "reduce" else node.shape), [list(range(rank))] * len(names)
+        if node.op == "matmul":
+            space.append(args[0].shape[-1])
+            loops = [[*range(rank - 1), rank], [*range(rank - 2), rank, rank - 1], list(range(rank))]
+            wide = [x if arg.dtype == node.dtype else computed("cast", [x], arg.dtype)[0] for x, arg in zip(values, args)]
+            values = computed("multiply", wide, node.dtype)
+        if combine is not None:
+            values = computed(combine, values + names[-1:], node.dtype)
+        elif node.op not in ("broadcast", "scalar"):
+            values = computed(node.op, values, args[-1].dtype if args else node.dtype)
+        every = _listed(f"d{loop}" for loop in range(len(space)))
+        indices = [[f"d{d}" if n == space[d] else "0" for d, n in zip(own, x.shape)] for own, x in zip(loops, (*tensors, node))]
+        maps = _listed(f"affine_map<({every}) -> ({_listed(each)})>" for each in indices)
+        kinds = _listed('"parallel"' if f"d{loop}" in indices[-1] else '"reduction"' for loop in range(len(space)))
         ins = f" ins({_listed(x.name for x in inputs)} : {_listed(x.type_text for x in inputs)})" if inputs else ""
-        header = f"linalg.generic {{indexing_maps = [{_listed(maps)}], iterator_types = [{kinds}]}}{ins} outs({result}) {{"
+        header = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}{ins} outs({result}) {{"
         block = _listed(f"{name}: {_TYPES[x.dtype]}" for name, x in zip(names, (*tensors, node)))
-        lines = [header, f"^bb0({block}):", *body, f"  linalg.yield {yielded} : {element}", f"}} -> {result.type_text}"]
+        lines = [header, f"^bb0({block}):", *body, f"  linalg.yield {values[0]} : {element}", f"}} -> {result.type_text}"]
         return self.add("\n".join(lines), result.type_text)
 
-    def _scalar_text(self, op: str, operands: list[str], args: Sequence[Node], dtype: str) -> str:
-        source = args[-1].dtype if args else dtype
+    def _scalar_text(self, op: str, operands: list[str], source: str, dtype: str) -> str:
         if op in ("reciprocal", "square", "logical_not"):
             one = self._constant(1, dtype)
             op, operands = {"reciprocal": ("divide", [one, *operands]), "square": ("multiply", operands * 2)}.get(

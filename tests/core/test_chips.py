@@ -1,0 +1,52 @@
+"""Chips, against the vendor's platform files where those are at hand."""
+
+import csv
+from pathlib import Path
+
+import pytest
+
+import tilekit as tk
+
+HARDWARE = Path(__file__).parents[3] / "shared/reference/hardware"
+needs_reference = pytest.mark.skipif(not HARDWARE.is_dir(), reason="the vendor's platform files may not be shipped")
+INI = """[version]
+SoC_version=Mine
+NpuArch=2201
+[SoCInfo]
+core_type_list=CubeCore,VectorCore
+cube_core_cnt=4
+vector_core_cnt=8
+l2_size=1048576
+[AICoreSpec]
+cube_freq=1000
+ub_size=131072
+l1_size=262144
+l0_a_size=32768
+l0_b_size=32768
+l0_c_size=65536
+"""
+
+
+@needs_reference
+def test_platform_files_give_the_shipped_chips():
+    for path in (HARDWARE / "ini").glob("*.ini"):
+        read, shipped = tk.chip(path), tk.chip(path.stem)
+        assert (read.memory, read.cube_cores, read.timing) == (shipped.memory, shipped.cube_cores, shipped.timing)
+    rows = list(csv.DictReader((HARDWARE / "socs.csv").read_text().splitlines()))
+    assert [tk.chip(row["soc"]).cube_cores for row in rows] == [int(row["cube_cores"]) for row in rows]
+
+
+@pytest.mark.parametrize("text", [INI, INI.lower(), "A title\n\n" + INI.replace("=", " = ").replace("\n", "\r\n")])
+def test_a_platform_file_of_ones_own(text, tmp_path):
+    (tmp_path / "mine.ini").write_text(text)
+    chip = tk.chip(tmp_path / "mine.ini")
+    assert (chip.cube_cores, chip.capacity()["UB"]) == (4, 131_072 - 8448) and "hbm_gb_s" in chip.assumed
+    assert tk.solve(tk.ops.matmul(256, 256, 256, "fp16"), chip).evidence != "measured"
+
+
+def test_a_what_if_chip_is_extrapolated_and_saves_whole(tmp_path):
+    chip = tk.chip("910b1").replace(ub="64 KiB", cube_cores=12)
+    assert (chip.vector_cores, chip.capacity()["UB"]) == (24, 65_536 - 8448)
+    assert tk.solve(tk.ops.add(64, "half"), chip).evidence == "extrapolated"
+    assert tk.chip(chip.save(tmp_path / "chip.json")) == chip
+    assert chip.graph.edges["L1", "L0A"]["pipe"] == "MTE1" and not tk.chip("310P3").graph.has_edge("L0C", "L2")

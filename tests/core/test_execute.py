@@ -1,0 +1,90 @@
+"""Faults in a plan show in its result, and awkward values survive."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from problems import noise, softmax
+
+import tilekit as tk
+from tilekit.kernel.graph import assemble
+
+
+def with_stages(plan, change):
+    return dataclasses.replace(plan, _kernel=assemble(list(map(change, plan._kernel.stages)), plan._kernel.parts))
+
+
+def test_overlapping_buffers_corrupt_the_result():
+    plan = tk.solve(tk.ops.add(4096, "int32"), "910B1")
+    x1, x2 = noise(4096, "int32"), noise(4096, "int32", 1)
+    assert (tk.execute(plan, x1, x2).y == x1 + x2).all()
+    plan.graph.edges["load_x2_ub", "add"]["address"] = plan.graph.edges["load_x1_ub", "add"]["address"]
+    assert (tk.execute(plan, x1, x2).y != x1 + x2).any()
+
+
+def test_field_case_5_padding_that_is_not_cleared_gives_nan():
+    def no_clearing(stage):
+        if stage.path != "GM>L1":
+            return stage
+        return dataclasses.replace(stage, primitive=dataclasses.replace(stage.primitive, clear_padding=False))
+
+    plan = tk.solve(tk.ops.matmul(64, 128, 200, "float16"), "910B1", fix={"base_k": 128, "cores": 1})
+    a, b = np.ones((64, 200)), np.ones((200, 128))
+    assert (tk.execute(plan, a, b).c == 200).all()
+    assert np.isnan(tk.execute(with_stages(plan, no_clearing), a, b).c).all()
+
+
+def test_a_dropped_tail_stays_poisoned():
+    def describe(k):
+        x, y = k.input("x", 100, "float32"), k.output("y", 100, "float32")
+        with k.deal((100 // 32 * 32, 32)) as (part,):
+            k.copy(k.copy(x[part], "UB"), y[part])
+
+    assert np.isnan(tk.execute(tk.solve(tk.Op("short", describe), "910B1"), np.ones(100)).y).sum() == 4
+
+
+def test_field_case_7_a_vocabulary_is_split_with_a_running_maximum():
+    op, x = tk.ops.log_softmax((2, 151_936), "bfloat16"), noise((2, 151_936), "bfloat16")
+    report = tk.check(op, "950PR", {"variant": "whole_row"})
+    assert not report.ok and report.buffers[0].bytes == 303_872 and report.nearest["variant"] == "online"
+    plan = tk.solve(op, "950PR", fix={"tile_cols": 8192, "tile_rows": 1})
+    assert plan.graph.nodes["row_sum"]["count"] == 2 * 19
+    np.testing.assert_allclose(tk.execute(plan, x).y.values.astype(float), np.log(softmax(x.astype(float))), rtol=8e-3)
+
+
+@pytest.mark.parametrize("variant", ["whole_row", "online"])
+def test_log_softmax_is_finite_where_a_probability_underflows(variant):
+    x = np.array([[-np.inf] * 16 + [0, -300, 1e4, 9999]])
+    fix = {"variant": variant} | ({"tile_cols": 8} if variant == "online" else {})
+    y = tk.execute(tk.solve(tk.ops.log_softmax(x.shape, "float32", base=10), "910B1", fix=fix), x).y
+    np.testing.assert_allclose(y, (x - 1e4 - np.log1p(np.exp(-1))) / np.log(10), rtol=1e-5)
+
+
+def test_only_the_computed_part_of_a_stored_matrix_is_read():
+    a, b = np.full((40, 70), np.nan), np.full((60, 50), np.nan)
+    a[:33, :47], b[:47, :21] = noise((33, 47), "int8"), noise((47, 21), "int8", 1)
+    plan = tk.solve(tk.ops.matmul(33, 21, 47, "float32", stored=(40, 50, 70, 60)), "910B1")
+    np.testing.assert_array_equal(tk.execute(plan, a, b).c, a[:33, :47] @ b[:47, :21])
+
+
+@pytest.mark.parametrize("schedule", ["one_block_per_core", "round_robin", "matmul_v3"])
+def test_every_schedule_covers_the_output(schedule):
+    a, b = noise((333, 65), "int8"), noise((65, 517), "int8", 1)
+    plan = tk.solve(tk.ops.matmul(333, 517, 65, "int8"), "910B3", fix={"schedule": schedule, "base_m": 32, "base_n": 64})
+    np.testing.assert_array_equal(tk.execute(plan, a, b).c, a.astype(int) @ b.astype(int))
+
+
+@pytest.mark.parametrize("variant", ["merge", "radix"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_rows_larger_than_ub_are_merged_through_gm(variant, descending):
+    x = noise((2, 70_001), "int16")
+    plan = tk.solve(tk.ops.sort(x.shape, "int16", descending=descending), "950PR", fix={"variant": variant})
+    assert plan.tiling["tile_cols"] < 70_001
+    np.testing.assert_array_equal(tk.execute(plan, x)["indices"], np.argsort(-x if descending else x, kind="stable"))
+
+
+@pytest.mark.parametrize("variant", ["merge", "radix"])
+def test_floats_sort_by_their_bits(variant):
+    x = np.array([np.nan, 0.0, -np.inf, -0.0, -np.nan, np.inf, 1], "float32")
+    plan = tk.solve(tk.ops.sort(7, "float32"), "950PR", fix={"variant": variant})
+    assert tk.execute(plan, x)["indices"].values.tolist() == [4, 2, 3, 1, 6, 5, 0]
