@@ -20,7 +20,8 @@ def dealt(phase: int, what: str) -> Expr:
     """A result of dealing, which `dealing_values` supplies.
 
     "jobs" and "waves" count all jobs and those of core 0, which has the most work; "jobs_by_kind" and
-    "waves_by_kind" part them by kind. "active" cores have a job, and "load" of them are at work on average.
+    "waves_by_kind" part them by kind, and "smallest_by_kind" marks the last to be dealt. "active" cores have a job,
+    and "load" of them are at work on average.
     """
     return var(f"phase{phase}.{what}")
 
@@ -91,12 +92,15 @@ def dealing_values(kernel: Kernel, known: Evaluator) -> dict[str, Array]:
         waves_by_kind = np.empty_like(taken)
         waves_by_kind[order, tilings] = np.diff(taken, axis=0, prepend=0)
         work = kinds.flat(kinds.work)
+        smallest = np.zeros_like(taken)
+        smallest[order[dealt_so_far.argmax(axis=0), tilings], tilings] = 1
         results = {
             "jobs": dealt_so_far[-1],
             "waves": taken[-1],
             "active": np.minimum(cores, dealt_so_far[-1]),
             "load": (work * kinds.flat(kinds.jobs)).sum(axis=0) / (work * waves_by_kind).sum(axis=0),
             "jobs_by_kind": kinds.jobs,
+            "smallest_by_kind": smallest.reshape(kinds.jobs.shape),
             "waves_by_kind": waves_by_kind.reshape(kinds.jobs.shape),
         }
         values |= {dealt(number, what): result for what, result in results.items()}

@@ -30,6 +30,7 @@ class Estimate(NamedTuple):
     pressure_us: Term  # all the bounds added up: of two tilings with one bound, the lower here has more slack
     traffic_bytes: dict[str, Term]
     hbm_bytes: Term
+    l1_load_us: Term  # what core 0 spends on copies from GM to L1
     inputs: dict[str, Term]  # what the schedule needs from the whole chip: copy rates and each phase's floor
 
     @property
@@ -43,10 +44,15 @@ def launch_us(kernel: Kernel) -> Term:
     return figure("launch_us") + figure("launch_core_us") * CORES + figure("fetch_us") * instructions
 
 
+def overheads_us(kernel: Kernel) -> Term:
+    """The launch, and the barriers between phases."""
+    return kernel.derived(launch_us) + (sum(phase.repeat for phase in kernel.phases) - 1) * figure("barrier_us")
+
+
 def estimate(kernel: Kernel) -> Estimate:
     """The closed forms for a kernel."""
     sums = Sums(kernel)
-    bound, pressure, hbm = kernel.derived(launch_us), 0, 0
+    bound, pressure, hbm, l1_load = overheads_us(kernel), 0, 0, 0
     traffic: dict[str, Term] = {}
     inputs: dict[str, Term] = {}
     for number, phase in enumerate(kernel.phases):
@@ -60,14 +66,15 @@ def estimate(kernel: Kernel) -> Estimate:
             if stage.path:
                 traffic[stage.path] = traffic.get(stage.path, 0) + rounds(moved[stage.name])
         shared = sharing(kernel, number, moved)
-        limits = [*map(substituter(shared.rates), _PhaseBounds(kernel, number, sums).all()), shared.floor_us]
+        bounds, with_rates = _PhaseBounds(kernel, number, sums), substituter(shared.rates)
+        limits = [*map(with_rates, bounds.all()), shared.floor_us]
+        l1_load += rounds(with_rates(sum(bounds.busy[stage.name] for stage in stages if stage.path == "GM>L1")))
         bound += rounds(maximum(*limits))
         pressure += rounds(sum(limits))
         hbm += rounds(shared.hbm_bytes)
         inputs |= {name.args[0]: where(phase.repeat, rate, 0) for name, rate in shared.rates.items()}
         inputs[f"phase{number}.floor_us"] = where(phase.repeat, shared.floor_us, 0)
-    barriers = sum(phase.repeat for phase in kernel.phases) - 1
-    return Estimate(bound + barriers * figure("barrier_us"), pressure, traffic, hbm, inputs)
+    return Estimate(bound, pressure, traffic, hbm, l1_load, inputs)
 
 
 def _sure(stage: Stage) -> bool:
@@ -78,7 +85,7 @@ class _PhaseBounds:
     def __init__(self, kernel: Kernel, phase: int, sums: Sums) -> None:
         self._kernel, self._sums = kernel, sums
         self._dealt, self._stages = kernel.phases[phase].dealt, kernel.stages_of(phase)
-        self._busy = {stage.name: sums.on_first_core(stage, kernel.durations[stage.name]) for stage in self._stages}
+        self.busy = {stage.name: sums.on_first_core(stage, kernel.durations[stage.name]) for stage in self._stages}
         self._first = self._at("first")
         self._head, self._tail = self._heads(), self._tails()
 
@@ -86,7 +93,11 @@ class _PhaseBounds:
         queues: dict[tuple[str, str], list[Stage]] = {}
         for stage in self._stages:
             queues.setdefault(stage.queue, []).append(stage)
-        pipes = [self._around(stages, sum(self._busy[stage.name] for stage in stages)) for stages in queues.values()]
+        pipes = [self._around(stages, sum(self.busy[stage.name] for stage in stages)) for stages in queues.values()]
+        # A narrow tail can be slower to copy than a full tile, and then core 0 is not the last to finish.
+        for stages in queues.values():
+            loads = [stage for stage in stages if stage.path == "GM>L1"]
+            pipes += [sum(self._sums.in_smallest_job(s, self._kernel.durations[s.name]) for s in loads)] * bool(loads)
         return pipes + [bound for name in self._kernel.buffers if (bound := self._turnover(name)) != 0]
 
     def _around(self, stages: list[Stage], work: Term) -> Term:
@@ -107,12 +118,12 @@ class _PhaseBounds:
         readers = [s for s in self._stages if s not in writers and any(view.name == name for view in s.reads)]
         if len({stage.queue for stage in writers + readers}) < 2 or not writers or not _sure(writers[0]):
             return 0
-        held = sum(self._busy[stage.name] for stage in writers)
+        held = sum(self.busy[stage.name] for stage in writers)
         if len(writers) == 1 and writers[0].fresh and any(map(_sure, readers)):
             held += self._sums.on_first_core(writers[0], writers[0].primitive.latency(writers[0]))
         reading: dict[tuple[str, str], Term] = {}
         for stage in readers:
-            reading[stage.queue] = reading.get(stage.queue, 0) + stage.primitive.hold(stage, self._busy[stage.name])
+            reading[stage.queue] = reading.get(stage.queue, 0) + stage.primitive.hold(stage, self.busy[stage.name])
         if readers:
             waits = (wait(writers, reader) for reader in readers for wait in (self._throttle, self._detour))
             held += maximum(*reading.values(), *waits)
@@ -133,7 +144,7 @@ class _PhaseBounds:
             return 0
         ahead = kernel.buffers[target.name].copies * self._first(kernel.durations[fed[0].name])
         skipped = maximum(*kernel.derived(reuse)[reader.name].skipped.values())
-        return where(skipped, 0, self._busy[fed[0].name] - self._sums.on_first_core(writers[0], 1) * ahead)
+        return where(skipped, 0, self.busy[fed[0].name] - self._sums.on_first_core(writers[0], 1) * ahead)
 
     def _detour(self, writers: list[Stage], reader: Stage) -> Term:
         """Another buffer that is filled after this one and read before it, on the same pipes, is waited for too."""
@@ -145,7 +156,7 @@ class _PhaseBounds:
                 if any(each.primitive.hold(each, 1) != 1 for each in (drain, reader)) or writer.queue == reader.queue:
                     return 0
                 skips = (skip for each in (writer, reader) for skip in self._kernel.derived(reuse)[each.name].skipped.values())
-                return where(maximum(*skips), 0, sum(self._busy[each.name] for each in (fill, drain, reader)))
+                return where(maximum(*skips), 0, sum(self.busy[each.name] for each in (fill, drain, reader)))
         return 0
 
     def _at(self, end: str) -> Callable[[Term], Term]:

@@ -18,7 +18,7 @@ from tilekit.kernel.expr import function, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Stage
 from tilekit.sim.dealing import dealing_values
-from tilekit.sim.estimate import estimate, launch_us
+from tilekit.sim.estimate import estimate, overheads_us
 from tilekit.sim.program import Body, Program, Skipped, programs
 
 _TICKS_PER_US = 2.0**30
@@ -176,7 +176,5 @@ def round_us(program: Program) -> float:
 
 def scheduled_us(kernel: Kernel, values: Mapping[str, Any]) -> float:
     """The kernel's time, from values that `with_shared_rates` completed."""
-    running = programs(kernel, values)
-    barriers = sum(program.rounds for program in running) - 1
-    work = sum(program.rounds * round_us(program) for program in running)
-    return value(kernel.derived(launch_us), values) + work + barriers * values["chip.barrier_us"]
+    work = sum(program.rounds * round_us(program) for program in programs(kernel, values))
+    return value(kernel.derived(overheads_us), values) + work

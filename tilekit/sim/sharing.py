@@ -66,7 +66,7 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
             read_us[view.name] = missed[view.name] * miss_byte_us
         sharers = dealt(phase, "load") * (kernel.lanes(stage) if stage.core == "vector" else 1)
         rates[miss_share(stage)] = share
-        rates[shared_byte_us(stage)] = sharers * (l2_byte_us + share * maximum(0, miss_byte_us - l2_byte_us))
+        rates[shared_byte_us(stage)] = sharers * (_trips(stage) * l2_byte_us + share * maximum(0, miss_byte_us - l2_byte_us))
     stored = {view.name for stage, view in copies.items() if view in stage.writes and view.name in kernel.tensors}
     written = sum(kernel.tensors[name].bytes for name in kernel.tensors if name in stored)
     through_l2 = sum(
@@ -77,8 +77,13 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
     # L2 ends up holding the last of everything that passed through it, and the writes among that never reach HBM.
     written_back = written * maximum(0, 1 - _L2 * figure("l2_write_share") / maximum(1, written + through_l2))
     hbm_us = sum(read_us.values()) + written_back * hbm_byte_us
-    l2_us = sum(moved[stage.name] for stage in copies) * l2_byte_us
+    l2_us = sum(moved[stage.name] * _trips(stage) for stage in copies) * l2_byte_us
     return Sharing(rates, sum(missed.values()) + written_back, maximum(hbm_us, l2_us))
+
+
+def _trips(stage: Stage) -> int:
+    """A store that accumulates reads each byte from L2 and writes it back."""
+    return 1 + stage.primitive.accumulates()
 
 
 class _Footprints:

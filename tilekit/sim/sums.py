@@ -61,6 +61,10 @@ class Sums:
         once = where(self._reuse[stage.name].across_jobs, 1 / dealt(stage.phase, "waves"), 1)
         return self._over_jobs(stage, term, "waves_by_kind") * once
 
+    def in_smallest_job(self, stage: Stage, term: Term) -> Term:
+        """The same in one job of the smallest kind, on whichever core runs it."""
+        return self._over_jobs(stage, term, "smallest_by_kind")
+
     def on_all_cores(self, stage: Stage, term: Term) -> Term:
         """The same over all cores."""
         share = dealt(stage.phase, "active") / dealt(stage.phase, "jobs")

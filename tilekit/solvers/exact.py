@@ -12,16 +12,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilekit.sim.estimate import estimate
+from tilekit.sim.estimate import estimate, overheads_us
 from tilekit.solvers.search import Tally, dealt_rows
-from tilekit.solvers.space import Rows, Space
+from tilekit.solvers.space import ROOT, Rows, Space
 
 TOLERANCE = 0.01  # a large search stops once it has proven this gap
 SMALL_SPACE = 30_000  # tilings; a search that seems to have no more goes on until the gap is 0
 MAX_BOUNDED = 600_000
 MAX_SCHEDULED = 256
 MAX_SCHEDULED_SMALL = 4096
-_FIRST_WIDTH, _MAX_WIDTH = 2048, 32768
+_FIRST_WIDTH, _MAX_WIDTH = 512, 32768  # rows that one depth grows to in a round
+_GROWTH = 3  # of the width, each round
+_AHEAD = 8  # widths that rows may be grown to without a bound between
 _ROUNDING = 1e-9
 
 
@@ -50,7 +52,7 @@ class _Tree:
         """Bound the rows, after growing them for as long as that is cheaper than bounding."""
         free = self.space.free
         while len(rows) and (depth := len(rows.columns)) < len(free) and depth not in self.open:
-            if len(rows) * len(free[depth].options) > width * 2 and len(free[depth].options) > 1:
+            if len(rows) * len(free[depth].options) > width * _AHEAD and len(free[depth].options) > 1:
                 break
             rows = self._grow(rows)
         if len(rows) and len(rows.columns) < len(free):
@@ -108,17 +110,21 @@ class _Tree:
 
 def exact(spaces: Sequence[Space], tally: Tally) -> float:
     """Search, and return the bound that every tiling not scored is proven to meet."""
-    trees = [_Tree(space, tally) for space in spaces]
-    width, schedules, tolerance = _FIRST_WIDTH, 3, TOLERANCE
-    while any(tree.open for tree in trees):
-        for tree in sorted(trees, key=lambda each: each.lowest):
-            tree.dive(width, schedules, tolerance)
+    width, schedules, tolerance = _FIRST_WIDTH, 2, TOLERANCE
+    trees = []
+    for space in spaces:  # a plan from the first variant often spares the work of bounding the others
+        if tally.objective != "time" or space.evaluator(ROOT).low(overheads_us(space.kernel)) < tally.cost:
+            trees.append(_Tree(space, tally))
+            trees[-1].dive(width, schedules, tolerance)
+    while True:
         small = sum(tree.size for tree in trees) <= SMALL_SPACE
         tolerance = 0 if small else TOLERANCE * (1 - 1e-6)
-        proven = min(tree.lowest for tree in trees) >= tally.cost / (1 + tolerance + _ROUNDING)
+        proven = min((tree.lowest for tree in trees), default=math.inf) >= tally.cost / (1 + tolerance + _ROUNDING)
         spent = tally.scored >= (MAX_SCHEDULED_SMALL if small else MAX_SCHEDULED)
         bounded = sum(tree.bounded for tree in trees)
         if proven or (tally.best and (spent or bounded >= MAX_BOUNDED)) or bounded >= 10 * MAX_BOUNDED:
             break
-        width, schedules = min(width * 2, _MAX_WIDTH), min(schedules * 2, 512 if small else 32)
+        width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 32)
+        for tree in sorted(trees, key=lambda each: each.lowest):
+            tree.dive(width, schedules, tolerance)
     return min((tree.lowest for tree in trees), default=math.inf)

@@ -30,6 +30,7 @@ class Timed(NamedTuple):
     surrogate: Surrogate
     measured_us: float
     noise: float
+    load_us: float | None  # a matmul's measured MTE2 time, which tells the copies' costs from the rest
 
 
 def calibrate(measurements: Any, chip: ChipLike) -> Chip:
@@ -90,7 +91,8 @@ def timed_kernels(rows: Sequence[Mapping[str, str]], chip: Chip) -> tuple[dict[i
                 raise TilekitError(f"It ran on {case.setting.chip}, which has another architecture.")
             surrogate = Surrogate(case)
             surrogate.solve(chip.timing)
-            timed[number] = Timed(surrogate, measured, _NOISE[is_tiled(row)])
+            loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul"
+            timed[number] = Timed(surrogate, measured, _NOISE[is_tiled(row)], positive(row, "mte2_us") if loads else None)
         except TilekitError as error:
             skipped[number] = str(error)
     return timed, skipped
@@ -113,11 +115,14 @@ def fit(kernels: Sequence[Timed], start: Mapping[str, float], guess: Mapping[str
     low, high = np.transpose(list(ranges.values()))
     low, high = np.minimum(low, first), np.maximum(high, first)
     origin = (first - low) / (high - low)
-    measured, noise = np.log([each.measured_us for each in kernels]), np.array([each.noise for each in kernels])
+    loading = [each for each in kernels if each.load_us]
+    measured = np.log([*(each.measured_us for each in kernels), *(each.load_us or 0 for each in loading)])
+    noise = np.array([each.noise for each in kernels] + [_NOISE[False]] * len(loading))
 
     def residuals(points: np.ndarray) -> np.ndarray:
         timing = dict(zip(ranges, (low + points * (high - low)).T.copy()))
-        errors = (np.log([each.surrogate.time_us(timing) for each in kernels]).T - measured) / noise
+        times = [each.surrogate.time_us(timing) for each in kernels] + [each.surrogate.load_us(timing) for each in loading]
+        errors = (np.log(times).T - measured) / noise
         # Cauchy's loss: a library kernel that is far from the best tiling must not drag the figures with it.
         return np.hstack([np.sign(errors) * np.sqrt(2 * np.log1p(errors**2 / 2)), (points - origin) / _PRIOR])
 

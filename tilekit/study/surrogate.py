@@ -10,6 +10,7 @@ from tilekit.kernel.arrays import Evaluator
 from tilekit.sim.dealing import dealing_values
 from tilekit.sim.estimate import estimate
 from tilekit.sim.plan import Plan
+from tilekit.sim.results import simulate
 from tilekit.study.measurements import Case
 
 
@@ -29,9 +30,20 @@ class Surrogate:
         known = Evaluator(plan._setting.values(plan._kernel) | plan._numbers)
         known.values |= dealing_values(plan._kernel, known)
         bound = np.asarray(known.low(plan._kernel.derived(estimate).bound_us)).item()
-        self._tilings[plan.tiling] = plan, known, plan.time_us / bound
+        self._tilings[plan.tiling] = self._latest = plan, known, plan.time_us / bound
+        self._mean_load_share: float | None = None
         self.family = plan._kernel.family
         return plan
+
+    def load_us(self, timing: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The mean time that cube cores spend loading L1 under the latest tiling, for each set of figures."""
+        plan, known, _ = self._latest
+        term = plan._kernel.derived(estimate).l1_load_us
+        if self._mean_load_share is None:
+            busy = simulate(plan).busy_us.sel(pipe="MTE2")
+            self._mean_load_share = float(busy[busy.core_kind == "cube"].mean()) / np.asarray(known.low(term)).item()
+        changed = known.changed({f"chip.{name}": column for name, column in timing.items()})
+        return self._mean_load_share * changed.low(term) * np.ones_like(next(iter(timing.values())))
 
     def time_us(self, timing: Mapping[str, np.ndarray]) -> np.ndarray:
         """The time under each of several sets of figures."""

@@ -42,7 +42,7 @@ def image(fig: go.Figure, kind: str, scale: float = 1) -> bytes:
     options = {"format": kind, "width": fig.layout.width, "height": fig.layout.height, "scale": scale}
     try:  # MathJax would be fetched from the internet
         return kaleido.calc_fig_sync(fig, opts=options, kopts={"mathjax": False})
-    except kaleido.errors.ChromeNotFoundError as error:
+    except need("kaleido.errors", "export").ChromeNotFoundError as error:
         raise TilekitError(
             f"Writing {kind.upper()} needs Chromium or Chrome. Install it (on Debian: apt-get install chromium), "
             "or set BROWSER_PATH to it, or save as .html, which needs no browser."

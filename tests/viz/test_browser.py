@@ -1,0 +1,83 @@
+"""The dashboards in real Chromium, under Voila and JupyterLab, and export through it. These never skip."""
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import sync_playwright
+
+import tilekit as tk
+
+pytestmark = pytest.mark.browser
+FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+SLIDERS = {"tiling": "step_ka", "memory": "size"}
+PANELS = """() => [...document.querySelectorAll('.js-plotly-plot')].filter(plot => plot._fullData).map(
+    plot => JSON.stringify([plot._fullData.map(trace => [trace.x, trace.y, trace.base]), plot.layout.shapes]))"""
+
+
+@contextlib.contextmanager
+def served(host, view, folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    if host == "voila":
+        command, page = ["tilekit.cli", "dashboard", "--view", view], ""
+    else:
+        cell = nbformat.v4.new_code_cell(f"import tilekit as tk\ntk.dashboard(view={view!r})")
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), folder / "board.ipynb")
+        command = ["jupyterlab", "--ip=127.0.0.1", "--allow-root", "--IdentityProvider.token=test"]
+        command += ["--expose-app-in-browser", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
+        command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+        page = "doc/tree/board.ipynb?token=test"
+    own = {f"JUPYTER{name}_DIR": str(folder / name) for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES")}
+    words = [sys.executable, "-m", *command, "--no-browser", f"--port={port}"]
+    with subprocess.Popen(words, cwd=folder, env=os.environ | own) as server:
+        try:
+            for _ in range(600):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/{page}"
+        finally:
+            server.terminate()
+
+
+@pytest.mark.parametrize("view", SLIDERS)
+@pytest.mark.parametrize("host", ["voila", "lab"])
+def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
+    with served(host, view, tmp_path) as address, sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=[f"--{each}" for each in FLAGS.split()])
+        page = browser.new_page(viewport={"width": 1280, "height": 1000 + 400 * (host == "lab")})
+        page.set_default_timeout(90_000)
+        page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
+        page.goto(address)
+        if host == "lab":
+            page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'")
+            page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+        page.wait_for_function(f"({PANELS})().length === 3")
+        before = page.evaluate(PANELS)
+        if folder := os.environ.get("TILEKIT_SCREENSHOTS"):
+            page.wait_for_timeout(1500)
+            page.screenshot(path=Path(folder, f"{host}_{view}.png"))
+        page.locator(".widget-slider", has_text=SLIDERS[view]).locator(".noUi-handle").press("ArrowLeft")
+        changed = f"before => {{ const now = ({PANELS})(); return now.length === 3 && now.every((each, n) => each !== before[n]) }}"
+        page.wait_for_function(changed, arg=before)
+        assert all(now != old for now, old in zip(page.evaluate(PANELS), before, strict=True))
+
+
+def test_figures_are_written_at_print_size(tmp_path):
+    figure = tk.plot.buffers(tk.solve(tk.ops.gelu(4096, "float16"), "910B1"))
+    box = re.search(rb"/MediaBox \[0 0 ([\d.]+)", tk.plot.save(figure, tmp_path / "a.pdf").read_bytes())
+    assert float(box[1]) == pytest.approx(3.5 * 72, abs=2)
+    assert 'width="687"' in tk.plot.save(figure, tmp_path / "a.svg", width="page").read_text()
+    assert int.from_bytes(tk.plot.save(figure, tmp_path / "a.png").read_bytes()[16:20]) == 1050

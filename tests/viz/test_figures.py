@@ -1,0 +1,83 @@
+"""What figures, reprs and reports hold."""
+
+import csv
+import json
+import re
+
+import numpy as np
+import pytest
+
+import tilekit as tk
+from tilekit import cli
+
+EVIL = "<script>alert(1)</script>$x$"
+
+
+def describe(k):
+    x, y = k.input(EVIL, (64, 64), "float32"), k.output("=1+1", (64, 64), "float32")
+    with k.deal((64, k.param("rows", 64))) as (rows,):
+        k.copy(k.vector(k.copy(x[rows], "UB") + 1, name=EVIL), y[rows])
+
+
+@pytest.fixture(scope="module")
+def evil():
+    return tk.solve(tk.Op(EVIL, describe), tk.chip("910B1").replace(name=EVIL))
+
+
+@pytest.mark.parametrize("name", ["graph", "buffers", "memory_map", "timeline", "breakdown", "roofline", "split"])
+def test_every_plan_figure_draws_every_kind_of_plan_and_keeps_text_as_text(name, evil):
+    draw = getattr(tk.plot, name)
+    text = json.dumps(json.loads(draw(evil).to_json()))
+    assert "&lt;script&gt;" in text and "<script>" not in text and "$x$" not in text
+    model = tk.trace(lambda x, w: np.sort(x @ w) + 1, *[tk.Tensor((64, 64), "float16")] * 2)
+    for each in (model, tk.ops.sort((2, 50_000), "int32"), tk.ops.attention(1, 2, 40, 70, 16, "float16", causal=True)):
+        assert draw(tk.solve(each, "950PR")).data
+
+
+def test_reprs_keep_text_as_text(evil):
+    report = tk.fit([tk.Buffer(EVIL, "UB", 10**6, "int8")], "910B1")
+    for shown in (evil, evil.op, evil.chip, report):
+        assert "&lt;script&gt;" in shown._repr_html_() and "<script>" not in shown._repr_html_()
+    model = tk.datasets.transformer_layer("gpt2", 1)
+    assert "matmul_0" in model._repr_html_() and "matmul_0" in tk.solve(model, "910B1")._repr_html_()
+
+
+def test_the_split_covers_the_output_once():
+    plan = tk.solve(tk.ops.matmul(100, 300, 64, "float16"), "310P3", fix={"base_m": 32, "base_n": 64})
+    covered = np.zeros((100, 300), int)
+    for trace in tk.plot.split(plan).data:
+        for left, width, middle, height in zip(trace.base, trace.x, trace.y, trace.width):
+            covered[int(middle - height / 2) : int(middle + height / 2), left : left + width] += 1
+    assert (covered == 1).all()
+
+
+def test_a_long_timeline_is_binned_and_keeps_its_busy_time():
+    plan = tk.solve(tk.ops.exp(2**22, "float16"), "910B1", fix={"cores": 1, "tile_len": 64})
+    run, figure = tk.simulate(plan), tk.plot.timeline(plan)
+    assert sum(len(trace.x) for trace in figure.data) == 3 * 400
+    for trace in figure.data:
+        assert np.dot(trace.x, trace.width) / 0.7 == pytest.approx(float(run.busy_us.sel(pipe=trace.name)[0]), rel=1e-3)
+
+
+def test_a_curve_marks_the_capacity_and_what_is_extrapolated(tmp_path):
+    op = tk.ops.softmax((64, 500), "float16")
+    result = tk.sweep(lambda chip, ub: tk.solve(op, chip, budget={"UB": ub}), chip=["910B2", "310B1"], ub=[8192, 16384])
+    figure = tk.plot.curve(result, x="ub", y="time_us", color="chip")
+    assert [trace.name for trace in figure.data] == ["910B2", "310B1 (extrapolated)"]
+    assert figure.layout.shapes[0].x0 == 188_160 and "µs" in figure.layout.yaxis.title.text
+    page = tk.plot.save(figure, tmp_path / "curve.html", data=True).read_text()
+    assert not re.search(r"<script[^>]* src=", page)
+    rows = list(csv.DictReader((tmp_path / "curve.csv").read_text().splitlines()))
+    assert [float(row["y"]) for row in rows] == result.time_us.values.ravel().tolist()
+
+
+def test_the_command_line_prints_a_plan_and_writes_a_report(tmp_path, capsys):
+    assert cli.main(f"solve matmul 256 256 256 --chip 910B1 --html {tmp_path}/r.html --save {tmp_path}/p.json".split()) == 0
+    assert capsys.readouterr().out.strip() == repr(tk.load(tmp_path / "p.json"))
+    assert (tmp_path / "r.html").read_text().count('class="plotly-graph-div"') == 6
+
+
+def test_without_chromium_export_says_what_to_install(evil, tmp_path, monkeypatch):
+    monkeypatch.setenv("BROWSER_PATH", str(tmp_path / "absent"))
+    with pytest.raises(tk.TilekitError, match="install chromium"):
+        tk.plot.save(tk.plot.buffers(evil), tmp_path / "figure.pdf")
