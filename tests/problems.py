@@ -105,7 +105,9 @@ def attentions(draw, most=100):
     q, k, v = (np.repeat(inputs[name].astype(float), heads // shapes[name][1], 1) for name in "qkv")
     scores = q @ k.swapaxes(-1, -2) / math.sqrt(dim) + (inputs["mask"].astype(float) if masked else 0)
     scores = np.where(np.tri(q_len, kv_len, kv_len - q_len), scores, -np.inf) if causal else scores
-    op = tk.ops.attention(2, heads, q_len, kv_len, dim, dtype, kv_heads=kv_heads, v_dim=v_dim, mask=masked, causal=causal)
+    op = tk.ops.attention(
+        2, heads, q_len, kv_len, dim, dtype, kv_heads=kv_heads, v_dim=v_dim, mask=masked, causal=causal
+    )
     return Problem(op, inputs, [softmax(scores) @ v], 2 * TOLERANCE[dtype])
 
 

@@ -61,7 +61,10 @@ def test_a_cpp_matmul_tiling_executes():
 def test_fields_defaults_dtypes_and_inferred_outputs(learner):
     shapes = []
     table = commission(
-        learner, "910B1", [Case([((5, 7), None)])], lambda o: shapes.append(tuple(o.context.outputs[0].GetStorageShape()))
+        learner,
+        "910B1",
+        [Case([((5, 7), None)])],
+        lambda o: shapes.append(tuple(o.context.outputs[0].GetStorageShape())),
     )
     assert table.ok.all() and shapes == [(5,), (5,)]
     assert table.width.values.tolist() == [4, 2] and table.tiling_key.values.tolist() == [1, 2]
@@ -108,7 +111,9 @@ def test_data_beyond_the_capacity(learner):
 def test_production_style_and_a_prebuilt_library(tmp_path, capsys):
     assert cli.main(["include-dir"]) == 0
     library, headers = tmp_path / "tiling.so", capsys.readouterr().out.strip()
-    subprocess.run(["g++", "-g", "-shared", "-fPIC", "-I", headers, SOURCES / "production.cpp", "-o", library], check=True)
+    subprocess.run(
+        ["g++", "-g", "-shared", "-fPIC", "-I", headers, SOURCES / "production.cpp", "-o", library], check=True
+    )
     func = loaded(library, "Production")
     found = one(func, (100,))
     assert (found.rows, found.perCore, found["tail"].values.tolist()) == (100, 2, [0, 4])
@@ -145,7 +150,9 @@ def halves(context):
 
 
 def test_checks_on_a_python_function():
-    assert find_failure(halves, "910B1", Case([(("n + 1",), "float16")]), tiles_add_up("2 * each"), examples=50).shape == (3,)
+    assert find_failure(
+        halves, "910B1", Case([(("n + 1",), "float16")]), tiles_add_up("2 * each"), examples=50
+    ).shape == (3,)
     buffers = lambda outcome: [tk.Buffer("x", "UB", outcome.each, "float32", copies=2)]  # noqa: E731
     assert one(halves, (47_040,), buffers).ok and "UB overflows" in one(halves, (47_042,), buffers).problem.item()
     short = lambda outcome: tk.solve(tk.ops.exp(2 * outcome.each, "float32"), outcome.chip)  # noqa: E731
@@ -156,7 +163,18 @@ def test_checks_on_a_python_function():
 def test_a_hand_made_cube_tiling_is_judged():
     def by_hand(context, base):
         cube = context.GetTilingData(Tiles).cube
-        for name in ("usedCoreNum", "depthA1", "depthB1", "stepM", "stepN", "stepKa", "stepKb", "dbL0A", "dbL0B", "dbL0C"):
+        for name in (
+            "usedCoreNum",
+            "depthA1",
+            "depthB1",
+            "stepM",
+            "stepN",
+            "stepKa",
+            "stepKb",
+            "dbL0A",
+            "dbL0B",
+            "dbL0C",
+        ):
             setattr(cube, name, 1)
         for name in ("M", "N", "Ka", "Kb", "singleCoreM", "singleCoreN", "singleCoreK"):
             setattr(cube, name, 512)

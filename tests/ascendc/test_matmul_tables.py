@@ -68,12 +68,16 @@ def broken(r, t):
         "single_le_shape": t.singleCoreM <= t.M and t.singleCoreN <= t.N,
         "cores_exact": t.usedCoreNum == blocks,
         "base_k_16": t.baseK % 16 == 0 or (not r.trans_a and r.trans_b),
-        "nz_align": not (nz_a * (t.singleCoreM % 16) or nz_b * (t.singleCoreN % 16) or (nz_a or nz_b) * (t.singleCoreK % c0)),
+        "nz_align": not any(
+            (nz_a * (t.singleCoreM % 16), nz_b * (t.singleCoreN % 16), (nz_a or nz_b) * (t.singleCoreK % c0))
+        ),
         "k_iter": loads[1] % loads[0] == 0,
         "l1_bias": l1 + bias <= r.l1,
         "bias_table": bias <= (r.bt if on_910b else BIAS_TABLE.get(r.soc, bias)),
         "depth_exact": t.depthA1 in (load_a, 2 * load_a) and t.depthB1 in (load_b, 2 * load_b),
-        "padded": a * t.dbL0A <= r.hw_l0a and b * t.dbL0B <= r.hw_l0b and a * t.depthA1 + b * t.depthB1 + bias * on_910b <= r.l1,
+        "padded": a * t.dbL0A <= r.hw_l0a
+        and b * t.dbL0B <= r.hw_l0b
+        and a * t.depthA1 + b * t.depthB1 + bias * on_910b <= r.l1,
         "ub_trans": t.transLength <= r.ub,
     }  # fmt: skip
     return {name for name, held in holds.items() if not held}

@@ -25,7 +25,7 @@ def main():
     print("Geometric means of the vendor's figure over ours. The speed-up is a prediction; nothing ran on a device.")
     print(vendor.by_family(rows).round(3).to_string())
     print(
-        f"\n{len(rows)} rows in {time.process_time() - start:.0f} s of CPU; {rows.same_rules.sum()} meet the same rules."
+        f"\n{len(rows)} rows in {time.process_time() - start:.0f} CPU s; {rows.same_rules.sum()} meet the same rules."
     )
     print(f"Proven gap: median {rows.gap.median():.2%}, worst {rows.gap.max():.2%}.")
     print(f"\n{len(skipped)} rows could not be compared:")

@@ -4,10 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from problems import noise, softmax
 
 import tilekit as tk
 from tilekit.kernel.graph import assemble
+
+from problems import noise, softmax
 
 
 def with_stages(plan, change):
@@ -70,7 +71,9 @@ def test_only_the_computed_part_of_a_stored_matrix_is_read():
 @pytest.mark.parametrize("schedule", ["one_block_per_core", "round_robin", "matmul_v3"])
 def test_every_schedule_covers_the_output(schedule):
     a, b = noise((333, 65), "int8"), noise((65, 517), "int8", 1)
-    plan = tk.solve(tk.ops.matmul(333, 517, 65, "int8"), "910B3", fix={"schedule": schedule, "base_m": 32, "base_n": 64})
+    plan = tk.solve(
+        tk.ops.matmul(333, 517, 65, "int8"), "910B3", fix={"schedule": schedule, "base_m": 32, "base_n": 64}
+    )
     np.testing.assert_array_equal(tk.execute(plan, a, b).c, a.astype(int) @ b.astype(int))
 
 

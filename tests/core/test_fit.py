@@ -38,7 +38,12 @@ def power(side, dtype):
 def test_field_case_3_the_hidden_temporary():
     tiles = [(128, "float16"), (160, "float16"), (96, "float32"), (128, "float32")]
     reports = [power(side * side, dtype) for side, dtype in tiles]
-    assert [(r.needed["UB"], r.ok) for r in reports] == [(163_840, True), (256_000, False), (184_320, True), (327_680, False)]
+    assert [(r.needed["UB"], r.ok) for r in reports] == [
+        (163_840, True),
+        (256_000, False),
+        (184_320, True),
+        (327_680, False),
+    ]
     assert [power(Param("n"), dtype).largest["n"] for dtype in ("float16", "float32")] == [19_632, 9_816]
 
 
@@ -56,7 +61,9 @@ def test_field_case_5_an_unaligned_k_is_padded():
 
 def test_field_case_6_every_level_is_reported_at_once():
     def report(m, **tiling):
-        return tk.check(tk.ops.matmul(m, 512, 128, "float16"), "910B1", {"base_m": m, "base_n": 512, "base_k": 128} | tiling)
+        return tk.check(
+            tk.ops.matmul(m, 512, 128, "float16"), "910B1", {"base_m": m, "base_n": 512, "base_k": 128} | tiling
+        )
 
     first = report(64, db_l0b=2)
     assert (first.needed["L0A"], first.needed["L0B"], first.needed["L0C"]) == (16_384, 2 * 131_072, 131_072)
@@ -68,7 +75,9 @@ def test_field_case_6_every_level_is_reported_at_once():
 
 def test_field_case_7_peak_use_follows_lifetimes():
     def tiles(live):
-        return tk.fit([Buffer(f"t{n}", "UB", 8192, "float32", live=live(n)) for n in range(17)], "950PR", budget=PHYSICAL)
+        return tk.fit(
+            [Buffer(f"t{n}", "UB", 8192, "float32", live=live(n)) for n in range(17)], "950PR", budget=PHYSICAL
+        )
 
     assert tiles(lambda n: None).needed["UB"] == 17 * 32_768 and tiles(lambda n: None).available["UB"] == 253_952
     assert tiles(lambda n: (n, n + 1)).needed["UB"] == 2 * 32_768
@@ -76,7 +85,9 @@ def test_field_case_7_peak_use_follows_lifetimes():
 
 @given(st.lists(st.tuples(st.integers(1, 9000), st.integers(0, 6), st.integers(0, 3)), min_size=1, max_size=9))
 def test_buffers_that_are_live_together_never_overlap(drawn):
-    buffers = [Buffer(f"b{n}", "UB", size, "uint8", live=(first, first + more)) for n, (size, first, more) in enumerate(drawn)]
+    buffers = [
+        Buffer(f"b{n}", "UB", size, "uint8", live=(first, first + more)) for n, (size, first, more) in enumerate(drawn)
+    ]
     report = tk.fit(buffers, "910B1")
     for step in range(10):
         live = sorted((b.address, b.address + b.total) for b in report.buffers if b.live[0] <= step <= b.live[1])

@@ -2,13 +2,18 @@
 
 import numpy as np
 import pytest
-from problems import noise
 
 import tilekit as tk
 
+from problems import noise
+
 
 def layer_norm(k):
-    x, y, gain = k.input("x", (70, 100), "float16"), k.output("y", (70, 100), "float16"), k.input("gain", 100, "float16")
+    x, y, gain = (
+        k.input("x", (70, 100), "float16"),
+        k.output("y", (70, 100), "float16"),
+        k.input("gain", 100, "float16"),
+    )
     copies = k.param("buffers", [1, 2])
     with k.deal((70, k.param("tile_rows", 70))) as (rows,):
         tile = k.copy(x[rows], "UB", copies=copies)
@@ -22,7 +27,9 @@ def test_a_users_op_gets_every_reader():
     plan, exact = tk.solve(op, "910B1"), x.astype(float)
     wanted = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5) * gain
     np.testing.assert_allclose(tk.execute(plan, x, gain).y, wanted, atol=5e-3)
-    assert tk.simulate(plan).evidence == "extrapolated" and not tk.check(op, "910B1", {"tile_rows": 70}, budget={"UB": 8192})
+    assert tk.simulate(plan).evidence == "extrapolated" and not tk.check(
+        op, "910B1", {"tile_rows": 70}, budget={"UB": 8192}
+    )
     assert tk.dashboard(op).plan == plan and tk.plot.split(plan).data
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import CHIPS, FAMILIES, assert_matches, random_plan
 
 import tilekit as tk
 from tilekit.sim.results import gm_bytes
+
+from problems import CHIPS, FAMILIES, assert_matches, random_plan
 
 EFFORT = [25, pytest.param(400, marks=pytest.mark.slow)]
 
@@ -29,10 +30,14 @@ def assert_events_are_in_order(plan, run):
     assert events.end_us.max() <= plan.time_us * (1 + 1e-6)
     for (core, pipe), own in events.groupby(["core", "pipe"]):
         assert (own.start_us.values[1:] >= own.end_us.values[:-1] - 1e-9).all()
-        assert (own.end_us - own.start_us).sum() == pytest.approx(float(run.busy_us.sel(core=core, pipe=pipe)), rel=1e-4, abs=1e-5)
+        assert (own.end_us - own.start_us).sum() == pytest.approx(
+            float(run.busy_us.sel(core=core, pipe=pipe)), rel=1e-4, abs=1e-5
+        )
     first = events.groupby("stage").agg(start=("start_us", "min"), end=("end_us", "min"))
     for writer, reader, edge in plan.graph.edges(data=True):
-        if {writer, reader} <= set(first.index) and sum(e["buffer"] == edge["buffer"] for *_, e in plan.graph.in_edges(reader, data=True)) == 1:
+        if {writer, reader} <= set(first.index) and sum(
+            e["buffer"] == edge["buffer"] for *_, e in plan.graph.in_edges(reader, data=True)
+        ) == 1:
             assert first.start[reader] >= first.end[writer] - 1e-9
             # Where both run equally often on a core, each read follows its own write.
             for _, own in events[events.stage.isin([writer, reader])].groupby("core"):
@@ -53,7 +58,9 @@ def test_any_legal_tiling(family, examples):
         assert_events_are_in_order(plan, run)
         assert run.bound_us <= run.time_us * (1 + 1e-9) and float(run.time_us) == pytest.approx(plan.time_us)
         assert run.traffic_bytes.values.tolist() == result.attrs["traffic_bytes"]
-        assert gm_bytes(plan) == sum(size for path, size in zip(run.path.values, run.traffic_bytes.values) if "GM" in path)
+        assert gm_bytes(plan) == sum(
+            size for path, size in zip(run.path.values, run.traffic_bytes.values) if "GM" in path
+        )
         assert tk.check(problem.op, chip, plan.tiling).ok
 
     check()
@@ -69,7 +76,9 @@ def test_exact_search_equals_exhaustive_search(family, examples):
         # A matmul has too many keys to list all their values, so a random half of them is pinned.
         pinned = data.draw(st.permutations(list(drawn)))[: 13 * (family == "matmul")]
         fix = {key: drawn[key] for key in pinned + ["variant"] * bool(pinned)}
-        exact, every = (tk.solve(problem.op, chip, fix=fix, objective=objective, method=m) for m in ("exact", "exhaustive"))
+        exact, every = (
+            tk.solve(problem.op, chip, fix=fix, objective=objective, method=m) for m in ("exact", "exhaustive")
+        )
         assert exact.gap == 0 and exact.history[-1][1] == pytest.approx(every.history[-1][1], rel=1e-8)
 
     check()

@@ -27,7 +27,9 @@ def paper_chip():
     ],
 )
 def test_three_tiles_on_one_core(buffers, loads, vectors, stores):
-    plan = tk.solve(tk.ops.negative(768, "float32"), paper_chip(), fix={"cores": 1, "tile_len": 256, "buffers": buffers})
+    plan = tk.solve(
+        tk.ops.negative(768, "float32"), paper_chip(), fix={"cores": 1, "tile_len": 256, "buffers": buffers}
+    )
     events = tk.timeline(plan).to_dataframe()
     for pipe, starts, length in (("MTE2", loads, 4), ("VECTOR", vectors, 2), ("MTE3", stores, 1)):
         own = events[events["pipe"] == pipe]
@@ -38,7 +40,9 @@ def test_three_tiles_on_one_core(buffers, loads, vectors, stores):
 
 def test_the_slowest_core_decides():
     fix = {"cores": 2, "tile_len": 256, "buffers": 2}
-    three, four, five = (tk.solve(tk.ops.negative(256 * n, "float32"), paper_chip(), fix=fix).time_us for n in (3, 4, 5))
+    three, four, five = (
+        tk.solve(tk.ops.negative(256 * n, "float32"), paper_chip(), fix=fix).time_us for n in (3, 4, 5)
+    )
     assert (three, four, five) == pytest.approx((21, 21, 25))
 
 
@@ -91,7 +95,12 @@ def test_explain_finds_the_memory_that_is_short():
 
 
 def test_timeline_and_execute_refuse_past_their_limits():
-    plan = tk.solve(tk.ops.matmul(8192, 8192, 8192, "float16"), "910B1", fix=dict.fromkeys(("base_m", "base_n", "base_k"), 16), method="greedy")
+    plan = tk.solve(
+        tk.ops.matmul(8192, 8192, 8192, "float16"),
+        "910B1",
+        fix=dict.fromkeys(("base_m", "base_n", "base_k"), 16),
+        method="greedy",
+    )
     for reader in (tk.timeline, tk.execute):
         with pytest.raises(tk.TilekitError, match="larger tiles"):
             reader(plan)

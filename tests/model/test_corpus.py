@@ -35,7 +35,9 @@ def test_verdict_and_values(name):
     if case["verdict"] == "keep":
         assert not kinds and raised.text == (CORPUS / name).read_text()
     elif kinds or case["verdict"] == "rewrite":
-        assert [kinds.count(kind) for kind in ("softmax", "log_softmax")] == [int(case[k]) for k in ("softmax", "log_softmax")]
+        assert [kinds.count(kind) for kind in ("softmax", "log_softmax")] == [
+            int(case[k]) for k in ("softmax", "log_softmax")
+        ]
         assert ";".join(str(match.axis) for match in raised.matches) == case["axes"]
         assert raised.text.count("linalg.softmax") == kinds.count("softmax")
     assert tk.mlir.raise_softmax(raised.text).text == raised.text

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from problems import noise, softmax
 
 import tilekit as tk
+
+from problems import noise, softmax
 
 F32 = "float32"
 
@@ -64,8 +65,12 @@ def test_what_is_not_modelled_is_marked_and_timed():
     plan = tk.solve(tk.trace(lambda x: np.sort(x) * 2, tk.Tensor((1024, 1024), F32)), "910B1")
     run, events = tk.simulate(plan), tk.timeline(plan)
     assert run.modelled.values.tolist() == [False, True] and run.evidence == "extrapolated"
-    assert run.kernel_time_us[0] > 2 * 4 * 2**20 / 1800e3 and float(run.kernel_time_us.sum()) == pytest.approx(plan.time_us)
-    assert run.traffic_bytes.sum() == 4 * 4 * 2**20 and float(events.end_us.max()) == pytest.approx(plan.time_us, rel=0.05)
+    assert run.kernel_time_us[0] > 2 * 4 * 2**20 / 1800e3 and float(run.kernel_time_us.sum()) == pytest.approx(
+        plan.time_us
+    )
+    assert run.traffic_bytes.sum() == 4 * 4 * 2**20 and float(events.end_us.max()) == pytest.approx(
+        plan.time_us, rel=0.05
+    )
 
 
 def test_l2_carries_between_kernels_unless_the_tensor_is_too_large():
@@ -90,7 +95,9 @@ def test_fix_is_keyed_by_kernel_and_plans_save_whole(tmp_path):
 @pytest.mark.parametrize(("tokens", "context"), [(21, None), (1, 30)])
 def test_a_transformer_layer_executes(tokens, context):
     model = tk.datasets.transformer_layer("qwen2.5-0.5b", tokens, context=context, dtype=F32)
-    arrays = [noise(model.shape_of(name), F32, seed) / (30 if name[0] == "w" else 1) for seed, name in enumerate(model.inputs)]
+    arrays = [
+        noise(model.shape_of(name), F32, seed) / (30 if name[0] == "w" else 1) for seed, name in enumerate(model.inputs)
+    ]
     plan = tk.solve(model, "910B1")
     assert any(name.startswith("attention") for name in plan.kernels)
     np.testing.assert_allclose(tk.execute(plan, *arrays).y, model.evaluate(*arrays)[0], atol=2e-3)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import noise, softmax
 
 import tilekit as tk
+
 from model.test_corpus import CORPUS, MLIR_OPT
+from problems import noise, softmax
 
 T, ROW = "tensor<6x6xf32>", "tensor<6xf32>"
 PLAIN = {
@@ -32,7 +33,8 @@ def generic(name, ins, out, maps, body):
     block = ", ".join(f"%{letter}: f32" for letter in "abc"[: len(maps)])
     return (
         f"{name} = linalg.generic {{indexing_maps = [{listed}], iterator_types = [{kinds}]}} "
-        f"ins({ins} : {', '.join(types[:-1])}) outs({out} : {types[-1]}) {{\n^bb0({block}):\n{body} : f32\n}} -> {types[-1]}\n"
+        f"ins({ins} : {', '.join(types[:-1])}) outs({out} : {types[-1]}) "
+        f"{{\n^bb0({block}):\n{body} : f32\n}} -> {types[-1]}\n"
     )
 
 
@@ -42,10 +44,18 @@ def module(c):
         f"func.func @main(%x: {T}) -> {T} {{\n%low = arith.constant dense<{c['lowest']}> : {ROW}\n"
         f"%zero = arith.constant dense<{c['zero']}> : {ROW}\n%e = tensor.empty() : {T}\n"
         + generic("%m", "%x", "%low", [whole, c["max_map"]], f"%r = arith.{c['max']} %a, %b : f32\nlinalg.yield %r")
-        + generic("%s", "%x, %m", "%e", [whole, c["shift_map"], whole], f"%r = arith.subf {c['minus']} : f32\nlinalg.yield %r")
+        + generic(
+            "%s", "%x, %m", "%e", [whole, c["shift_map"], whole], f"%r = arith.subf {c['minus']} : f32\nlinalg.yield %r"
+        )
         + generic("%p", "%s", "%e", [c["exp_map"], whole], f"%r = math.{c['exp']} %a : f32\nlinalg.yield %r")
         + generic("%t", "%p", "%zero", [whole, c["sum_map"]], f"%r = arith.{c['sum']} %a, %b : f32\nlinalg.yield %r")
-        + generic("%y", "%p, %t", "%e", [c["top_map"], c["div_map"], whole], f"%r = arith.divf {c['over']} : f32\nlinalg.yield {c['yielded']}")
+        + generic(
+            "%y",
+            "%p, %t",
+            "%e",
+            [c["top_map"], c["div_map"], whole],
+            f"%r = arith.divf {c['over']} : f32\nlinalg.yield {c['yielded']}",
+        )
         + f"return %y : {T}\n}}\n"
     )
 
@@ -68,7 +78,12 @@ def test_no_rewrite_changes_the_values(changes):
 
 @pytest.mark.parametrize(
     ("change", "check"),
-    [({"zero": "1.0"}, "fill value"), ({"over": "%b, %a"}, "operand order"), ({"div_map": "d1"}, "indexing map"), ({"exp": "exp2"}, "operation")],
+    [
+        ({"zero": "1.0"}, "fill value"),
+        ({"over": "%b, %a"}, "operand order"),
+        ({"div_map": "d1"}, "indexing map"),
+        ({"exp": "exp2"}, "operation"),
+    ],
 )
 def test_a_near_miss_names_the_check(change, check):
     raised = tk.mlir.raise_softmax(module(PLAIN | change))
@@ -88,11 +103,31 @@ def test_iterator_types_must_agree_with_the_maps():
 
 
 @pytest.mark.skipif(not MLIR_OPT, reason="needs mlir-opt")
-@pytest.mark.parametrize("passes", ["linalg-fuse-elementwise-ops", "linalg-fold-unit-extent-dims linalg-generalize-named-ops linalg-fuse-elementwise-ops cse"])
-@pytest.mark.parametrize("name", ["torch_attention", "torch_softmax_r3_axis1_bf16", "torch_softmax_dynamic", "torch_two_softmaxes", "tosa_softmax", "torch_sdpa_causal", "jax_mlp_dense", "torch_softmax_r4_unit_batch"])
+@pytest.mark.parametrize(
+    "passes",
+    [
+        "linalg-fuse-elementwise-ops",
+        "linalg-fold-unit-extent-dims linalg-generalize-named-ops linalg-fuse-elementwise-ops cse",
+    ],
+)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "torch_attention",
+        "torch_softmax_r3_axis1_bf16",
+        "torch_softmax_dynamic",
+        "torch_two_softmaxes",
+        "tosa_softmax",
+        "torch_sdpa_causal",
+        "jax_mlp_dense",
+        "torch_softmax_r4_unit_batch",
+    ],
+)
 def test_other_pipelines_give_the_same_verdict(name, passes):
     path = CORPUS / f"{name}.mlir"
-    text = subprocess.run([MLIR_OPT, path, *(f"--{each}" for each in passes.split())], capture_output=True, text=True, check=True).stdout
+    text = subprocess.run(
+        [MLIR_OPT, path, *(f"--{each}" for each in passes.split())], capture_output=True, text=True, check=True
+    ).stdout
     model = tk.mlir.load(path)
     arrays = [noise([size or 5 for size in model.shape_of(each)], "float32") for each in model.inputs]
     raised = tk.mlir.raise_softmax(text)
@@ -120,7 +155,9 @@ def test_padding_convolution_and_pooling():
     }"""
     x, w = noise((1, 2, 6, 6), "float32"), noise((3, 2, 3, 3), "float32", 1)
     windows = np.lib.stride_tricks.sliding_window_view
-    y = np.einsum("nchwij,fcij->nfhw", windows(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 3))[:, :, ::2, ::2], w)
+    y = np.einsum(
+        "nchwij,fcij->nfhw", windows(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 3))[:, :, ::2, ::2], w
+    )
     got = tk.execute(tk.solve(tk.mlir.load(text), "910B1"), x, w).y
     np.testing.assert_allclose(got, windows(y, (2, 2), (2, 3)).max((-1, -2)), atol=1e-5)
 

@@ -46,7 +46,8 @@ def ordered_pairs(predicted):
         (a["predicted"] - b["predicted"]) * (a["duration_us"] - b["duration_us"]) > 0
         for _, group in rows.groupby(problem, sort=False)
         for a, b in itertools.combinations(group.to_dict("records"), 2)
-        if abs(np.log(a["duration_us"] / b["duration_us"])) > np.log(1.1) and any(a.get(k) != b.get(k) for k in READABLE)
+        if abs(np.log(a["duration_us"] / b["duration_us"])) > np.log(1.1)
+        and any(a.get(k) != b.get(k) for k in READABLE)
     ]
 
 

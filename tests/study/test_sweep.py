@@ -26,7 +26,10 @@ def serial():
 
 
 def test_labels_units_reasons_and_tilings(serial):
-    assert serial.chip.values.tolist() == ["910B1", "Ascend310P3"] and serial["shape"].values.tolist() == ["64x1000", "3x7"]
+    assert serial.chip.values.tolist() == ["910B1", "Ascend310P3"] and serial["shape"].values.tolist() == [
+        "64x1000",
+        "3x7",
+    ]
     assert serial.ub.values.tolist() == [64, 16384] and serial.ub.units == "B" and serial.time_us.units == "µs"
     point, plan = serial.sel(chip="910B1", shape="64x1000"), solved("910B1", (64, 1000), 16384)
     assert point.feasible.values.tolist() == [False, True] and "UB overflows" in point.reason.values[0]
@@ -54,7 +57,11 @@ def test_a_cluster_gives_the_serial_dataset_even_if_a_worker_dies(serial, tmp_pa
             os._exit(1)
         return tk.solve(tk.ops.softmax(shape, "float16"), chip, budget={"UB": ub})
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
     with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as client:
         xr.testing.assert_identical(tk.sweep(dies_once, client=client, **AXES), serial)
     assert (tmp_path / "died").exists()

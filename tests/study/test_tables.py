@@ -39,7 +39,12 @@ def test_a_table_reads_the_same_however_it_was_saved(text, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("", "no header"), (CLEAN[:-20], "is whole"), (CLEAN.replace("4.5", "4,5"), "6 cells"), ("op,dtype,op\n", "twice")],
+    [
+        ("", "no header"),
+        (CLEAN[:-20], "is whole"),
+        (CLEAN.replace("4.5", "4,5"), "6 cells"),
+        ("op,dtype,op\n", "twice"),
+    ],
 )
 def test_a_damaged_table_is_refused_with_the_cause(text, words, tmp_path):
     with pytest.raises(tk.TilekitError, match=words):

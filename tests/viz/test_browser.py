@@ -20,7 +20,7 @@ pytestmark = pytest.mark.browser
 FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 SLIDERS = {"tiling": "step_ka", "memory": "size"}
 PANELS = """() => [...document.querySelectorAll('.js-plotly-plot')].filter(plot => plot._fullData).map(
-    plot => JSON.stringify([plot._fullData.map(trace => [trace.x, trace.y, trace.base]), plot.layout.shapes]))"""
+    plot => JSON.stringify([plot._fullData.map(t => [t.x, t.y, t.base, t.hovertext]), plot.layout.shapes]))"""
 
 
 @contextlib.contextmanager
@@ -56,13 +56,17 @@ def served(host, view, folder):
 @pytest.mark.parametrize("host", ["voila", "lab"])
 def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
     with served(host, view, tmp_path) as address, sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=[f"--{each}" for each in FLAGS.split()])
+        browser = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[f"--{each}" for each in FLAGS.split()]
+        )
         page = browser.new_page(viewport={"width": 1280, "height": 1000 + 400 * (host == "lab")})
         page.set_default_timeout(90_000)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
         page.goto(address)
         if host == "lab":
-            page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'")
+            page.wait_for_function(
+                "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
+            )
             page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
         page.wait_for_function(f"({PANELS})().length === 3")
         before = page.evaluate(PANELS)
@@ -70,7 +74,7 @@ def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
             page.wait_for_timeout(1500)
             page.screenshot(path=Path(folder, f"{host}_{view}.png"))
         page.locator(".widget-slider", has_text=SLIDERS[view]).locator(".noUi-handle").press("ArrowLeft")
-        changed = f"before => {{ const now = ({PANELS})(); return now.length === 3 && now.every((each, n) => each !== before[n]) }}"
+        changed = f"before => ({PANELS})().filter((now, n) => now !== before[n]).length === 3"
         page.wait_for_function(changed, arg=before)
         assert all(now != old for now, old in zip(page.evaluate(PANELS), before, strict=True))
 

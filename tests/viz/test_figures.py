@@ -72,7 +72,10 @@ def test_a_curve_marks_the_capacity_and_what_is_extrapolated(tmp_path):
 
 
 def test_the_command_line_prints_a_plan_and_writes_a_report(tmp_path, capsys):
-    assert cli.main(f"solve matmul 256 256 256 --chip 910B1 --html {tmp_path}/r.html --save {tmp_path}/p.json".split()) == 0
+    assert (
+        cli.main(f"solve matmul 256 256 256 --chip 910B1 --html {tmp_path}/r.html --save {tmp_path}/p.json".split())
+        == 0
+    )
     assert capsys.readouterr().out.strip() == repr(tk.load(tmp_path / "p.json"))
     assert (tmp_path / "r.html").read_text().count('class="plotly-graph-div"') == 6
 

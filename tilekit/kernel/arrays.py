@@ -43,6 +43,10 @@ def _apply(op: str, a: Array, b: Array) -> Array:
     return SCALAR_OPS[op](a, b)
 
 
+def _where(test: np.ndarray, yes: Array, no: Array) -> Array:
+    return np.asarray(np.where(test, yes, no), float)
+
+
 def _settled(test: Array) -> Array:
     """An array of truth values as one number if they all agree, which spares the branch not taken."""
     if type(test) is not np.ndarray:
@@ -103,7 +107,7 @@ class Evaluator:
             elif op == "where":
                 test = _settled(self._value(args[0]))
                 if type(test) is np.ndarray:
-                    result = np.where(test, self._value(args[1]), self._value(args[2])).astype(float, copy=False)
+                    result = _where(test, self._value(args[1]), self._value(args[2]))
                 else:
                     result = self._value(args[1] if test else args[2])
             elif op == "weigh" or len(args) == 1:
@@ -177,8 +181,8 @@ class Evaluator:
         yes, no = self._bound(args[1], side), self._bound(args[2], side)
         either = _apply("max" if side else "min", yes, no)
         if type(maybe) is np.ndarray:
-            either = np.where(maybe, either, no).astype(float, copy=False)
-        return np.where(surely, yes, either).astype(float, copy=False) if type(surely) is np.ndarray else either
+            either = _where(maybe, either, no)
+        return _where(surely, yes, either) if type(surely) is np.ndarray else either
 
     def _remainder(self, args: tuple[Term, ...], side: int) -> Array:
         # a - (a // b) * b, which is exact wherever the open variables have only one value left

@@ -66,7 +66,12 @@ def _masked(graph: Graph, node: Node) -> tuple[Node, Node | None, bool | None]:
 
 
 def _is_causal(graph: Graph, mask: Node, keeps: bool | None, q_len: int, kv_len: int) -> bool:
-    if not graph.is_constant(mask) or mask.size != q_len * kv_len or mask.shape[-2:] != (q_len, kv_len) or q_len > kv_len:
+    if (
+        not graph.is_constant(mask)
+        or mask.size != q_len * kv_len
+        or mask.shape[-2:] != (q_len, kv_len)
+        or q_len > kv_len
+    ):
         return False
     source = graph.stored(mask.name)
     if source.op == "logical_and" and {arg.op for arg in graph.args(source)} == {"tri", "scalar"}:
@@ -77,7 +82,9 @@ def _is_causal(graph: Graph, mask: Node, keeps: bool | None, q_len: int, kv_len:
         return False
     values = evaluate(graph.nodes, graph.weights, [mask.name])[0].reshape(q_len, kv_len)
     seen = np.tri(q_len, kv_len, kv_len - q_len, dtype=bool)
-    return bool(np.where(seen, values == 0, values <= _MASKED).all() if keeps is None else ((values == keeps) == seen).all())
+    return bool(
+        np.where(seen, values == 0, values <= _MASKED).all() if keeps is None else ((values == keeps) == seen).all()
+    )
 
 
 def _shared_heads(graph: Graph, x: Node, lead: tuple[int, ...]) -> tuple[Node, int] | None:
@@ -108,7 +115,9 @@ def attention_step(graph: Graph, root: Node) -> Step | None:
     *lead, q_len, kv_len = masked.shape
     heads, causal = math.prod(lead), mask is not None and _is_causal(graph, mask, keeps, q_len, kv_len)
     mask = None if causal else mask
-    if not graph.is_private(root, [q, turned, v, *([mask] if mask else [])]) or (mask and (guarded or keeps is not None)):
+    if not graph.is_private(root, [q, turned, v, *([mask] if mask else [])]) or (
+        mask and (guarded or keeps is not None)
+    ):
         return None
     b, head_dim, v_dim = graph.builder, q.shape[-1], v.shape[-1]
     k, flipped = untransposed(graph, turned)

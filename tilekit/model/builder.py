@@ -212,12 +212,12 @@ class Builder:
         return self.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
 
     def _window(self, x: Node, spans: Iterable[Sequence[int]]) -> tuple[tuple[int, ...], ...]:
-        spans = tuple(tuple(span) for span in spans)
+        spans = list(spans)
         for (start, count, step), size in zip(spans, x.shape, strict=True):
             if count > 0 and not (step and 0 <= start < size and 0 <= start + (count - 1) * step < size):
                 message = f"{count} elements from {start}, in steps of {step}, do not fit an axis of length {size}."
                 raise SizeMismatch(message, count, size)
-        return spans
+        return tuple(map(tuple, spans))
 
     def slice(self, x: Node, spans: Iterable[Sequence[int]]) -> Node:
         """The part of `x` with a (start, count, step) on each axis."""

@@ -95,7 +95,9 @@ class _Walk:
             raise _Excluded(next((name for name, _ in self._done if name != self.root.name), self.root.name))
         done: dict[int, Formula] = {}
         for step in body.steps:  # only now is the reduced axis' place known
-            detail = list(self.sizes).index(self.row or 0) - len(shape) if step.op in _REDUCTIONS.values() else step.detail
+            detail = (
+                list(self.sizes).index(self.row or 0) - len(shape) if step.op in _REDUCTIONS.values() else step.detail
+            )
             done[id(step)] = Formula(step.op, tuple(done[id(arg)] for arg in step.args), detail)
         size = len({name for name, _ in self._done if self.graph.nodes[name].op not in VIEWS})
         return Chain(self.root, done[id(body)], inputs, shape, self.row is not None, size)

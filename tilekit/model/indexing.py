@@ -75,7 +75,8 @@ def joined(positions: Iterable[Position]) -> Position:
 
 def split(position: Position, shape: Sequence[int]) -> Index | None:
     """`position` as an index into `shape`, or None if the sizes cut across its digits."""
-    digits, index = list(position), []
+    digits = list(position)
+    index: list[Position] = []
     for size in reversed(shape):
         taken: list[Digit] = []
         while size > 1 and digits:

@@ -37,7 +37,14 @@ class _Lowering:
     def __init__(
         self, model: Model, setting: Setting, fix: Mapping[str, Any], objective: str, method: Method, fuse: bool
     ) -> None:
-        self.model, self.setting, self.fix, self.objective, self.method, self.fuse = model, setting, fix, objective, method, fuse
+        self.model, self.setting, self.fix, self.objective, self.method, self.fuse = (
+            model,
+            setting,
+            fix,
+            objective,
+            method,
+            fuse,
+        )
         roots = [root for name in fix for root in (name, str(name).partition("_")[2]) if root in model.nodes]
         self.graph = Graph(model, roots)
         self.done: set[str] = set()
@@ -94,7 +101,9 @@ class _Lowering:
                 longer = run
                 for node in self.needs(step):
                     if node.name not in self.done and all(each.root != node.name for each in longer.launches):
-                        longer = self.best(node, longer, fuse and step.name != root.name or root.op == "matmul" and fuse)
+                        longer = self.best(
+                            node, longer, fuse and step.name != root.name or root.op == "matmul" and fuse
+                        )
                 runs.append(self.launched(step, longer))
             except TilekitError as error:
                 refusals.append(error)
@@ -191,5 +200,7 @@ def solve_model(
             raise unknown("kernel in fix", name, names)
     builder = lowering.graph.builder
     builder.weights = dict(model.weights)
-    needed = finish(builder, model.inputs, [*model.outputs, *(f.node for each in launches for f in each.feeds.values())])
+    needed = finish(
+        builder, model.inputs, [*model.outputs, *(f.node for each in launches for f in each.feeds.values())]
+    )
     return ModelPlan(dataclasses.replace(needed, outputs=model.outputs), tuple(launches), setting)

@@ -101,7 +101,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "scalar": lambda node: node.detail,
     "empty": lambda node: np.broadcast_to(convert(0, node.dtype), node.shape),
     "iota": lambda node: np.arange(node.size),
-    "tri": lambda node: np.tri(*node.shape, node.detail, dtype=bool),
+    "tri": lambda node: np.tri(node.shape[0], node.shape[1], node.detail, bool),
     "reshape": lambda node, x: x.reshape(node.shape),
     "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
     "transpose": lambda node, x: x.transpose(node.detail),

@@ -18,16 +18,18 @@ def untransposed(graph: Graph, x: Node) -> tuple[Node, bool]:
     """The tensor to read for a stack of matrices, and whether it holds them transposed."""
     source = graph.stored(x.name)
     rank = len(source.shape)
-    if source.op == "transpose" and source.shape[-2:] == x.shape[-2:]:
-        if source.detail == (*range(rank - 2), rank - 1, rank - 2):
-            return graph.nodes[source.args[0]], True
+    swaps = source.op == "transpose" and source.detail == (*range(rank - 2), rank - 1, rank - 2)
+    if swaps and source.shape[-2:] == x.shape[-2:]:
+        return graph.nodes[source.args[0]], True
     return x, False
 
 
 def _operands(graph: Graph, node: Node) -> tuple[dict[str, Any], dict[str, Feed]] | None:
     """The arguments of `ops.matmul`, and its feeds. Batch axes that one matrix of `b` serves become more rows."""
     a, b = graph.args(node)
-    if a.dtype != b.dtype or not (a.dtype in FLOATS and node.dtype in FLOATS or (a.dtype, node.dtype) == ("int8", "int32")):
+    if a.dtype != b.dtype or not (
+        a.dtype in FLOATS and node.dtype in FLOATS or (a.dtype, node.dtype) == ("int8", "int32")
+    ):
         return None
     (*lead, m, n), k = node.shape, a.shape[-1]
     (left, trans_a), (right, trans_b) = untransposed(graph, a), untransposed(graph, b)
@@ -75,7 +77,10 @@ def epilogue_step(graph: Graph, chain: Chain) -> Step | None:
         spans = [{shape[digit.variable] > 1 for digit in position} for position in index or ()]
         if index is None or any(len(each) > 1 for each in spans):
             return None
-        extra[key] = tuple(size if True in each else 1 for size, each in zip(result, spans))[result[0] == 1 :], node.dtype
+        extra[key] = (
+            tuple(size if True in each else 1 for size, each in zip(result, spans))[result[0] == 1 :],
+            node.dtype,
+        )
         feeds[key] = feed(node, extra[key][0])
     formula = substitute(chain.formula, {name: symbol("c")})
     options: dict[str, Any] = {"epilogue": formula, "epilogue_inputs": extra}
@@ -85,6 +90,9 @@ def epilogue_step(graph: Graph, chain: Chain) -> Step | None:
     elif plain.op == "add" and len(extra) == 1 and all(arg.op == "input" for arg in plain.args):
         ((key, (shape, dtype)),) = extra.items()
         if shape[-1] == math.prod(shape) == sizes["n"] and dtype == product.dtype:  # the cube adds a bias for nothing
-            options, feeds["bias"] = {"bias": True, "bias_dtype": dtype}, feed(graph.nodes[feeds.pop(key).node], shape[-1:])
+            options, feeds["bias"] = (
+                {"bias": True, "bias_dtype": dtype},
+                feed(graph.nodes[feeds.pop(key).node], shape[-1:]),
+            )
     op = ops.matmul(**sizes, out_dtype=root.dtype, **options)
     return Step(f"matmul_{root.name}", root.name, feeds, op, (op.name, repr(formula.rows()), tuple(extra.items())))

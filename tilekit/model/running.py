@@ -43,7 +43,11 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
     import xarray as xr
 
     kinds, paths = _core_kinds(plan), list(plan.chip.paths)
-    busy, traffic, peaks = np.zeros((len(kinds), len(PIPES))), np.zeros(len(paths), np.int64), np.zeros(len(ON_CHIP), int)
+    busy, traffic, peaks = (
+        np.zeros((len(kinds), len(PIPES))),
+        np.zeros(len(paths), np.int64),
+        np.zeros(len(ON_CHIP), int),
+    )
     totals = dict.fromkeys(("bound_us", "hbm_bytes", "flops"), 0.0)
     runs = {id(kernel): kernel for kernel in plan.kernels.values()}
     simulated = {key: results.simulate(kernel) for key, kernel in runs.items()}
@@ -86,7 +90,10 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
     import xarray as xr
 
     count = len(_core_kinds(plan))
-    wanted = [whole("Each of cores", core, 0, count - 1) for core in (range(count) if cores is None else np.ravel(list(cores)))]
+    wanted = [
+        whole("Each of cores", core, 0, count - 1)
+        for core in (range(count) if cores is None else np.ravel(list(cores)))
+    ]
     parts, clock, total = [], 0.0, 0
     for each in plan._launches:
         numbers = _core_numbers(each.plan) if each.plan else np.array([plan.chip.cube_cores])
@@ -99,7 +106,9 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
         if len(own):
             columns = {name: part[name].values for name in part.data_vars}
             columns |= {name: columns[name] + clock for name in ("start_us", "end_us")}
-            parts.append(columns | {"core": numbers[columns["core"]], "kernel": np.full(part.sizes["event"], each.name)})
+            parts.append(
+                columns | {"core": numbers[columns["core"]], "kernel": np.full(part.sizes["event"], each.name)}
+            )
             total += part.sizes["event"]
         clock += each.time_us
         if total > events.MAX_EVENTS:
@@ -135,7 +144,9 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
             (result,) = evaluate(model.nodes, values, [each.root])
         else:
             arrays = evaluate(model.nodes, values, [feed.node for feed in each.feeds.values()])
-            fed = {name: np.broadcast_to(x, f.spread).reshape(f.shape) for (name, f), x in zip(each.feeds.items(), arrays)}
+            fed = {
+                name: np.broadcast_to(x, f.spread).reshape(f.shape) for (name, f), x in zip(each.feeds.items(), arrays)
+            }
             (result,) = (x.values for x in executing.execute(each.plan, (), fed).values())
         values[each.root] = result.reshape(model.nodes[each.root].shape)
         uses.subtract(read)

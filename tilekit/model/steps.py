@@ -73,7 +73,10 @@ class Graph(Follower):
         """Whether nothing else needs a value that is computed between `feeds` and `root`."""
         inside = {node.name: node for node in ancestry(self.nodes, [root.name], {node.name for node in feeds})}
         return all(
-            node is root or self.is_constant(node) or node.op in ("input", "reshape", "transpose", "broadcast")
-            and not any(arg in inside for arg in node.args) or self.users[name] <= inside.keys()
+            node is root
+            or self.is_constant(node)
+            or node.op in ("input", "reshape", "transpose", "broadcast")
+            and not any(arg in inside for arg in node.args)
+            or self.users[name] <= inside.keys()
             for name, node in inside.items()
         )

@@ -32,7 +32,7 @@ class _Problem:
     out_dtype: str
     bias_dtype: str | None
     trans: tuple[bool, bool]
-    layouts: tuple[str, str, str]
+    layouts: tuple[str, ...]
     stored: tuple[int, ...]
     epilogue: Formula | None
     epilogue_inputs: common.Inputs
@@ -111,7 +111,8 @@ class _Description:
                 k.loop(group_n, base_n) as cols,
             ):
                 bias = self._bias_row(self.bias, cols) if self.bias is not None and self.bias_in_cube else None
-                total = k.accumulator(*_sized((rows, cols), t.base), self.wide, bias=bias, copies=l0c)
+                height, width = _sized((rows, cols), t.base)
+                total = k.accumulator(height, width, self.wide, bias=bias, copies=l0c)
                 with (
                     k.loop(block_k, where(t.a_is_outer, t.tile_ka, t.tile_kb)) as long_k,
                     k.loop(long_k, where(t.a_is_outer, t.tile_kb, t.tile_ka)) as short_k,
@@ -296,7 +297,7 @@ def matmul(
         sizes,
         body,
         extra,
-    )  # type: ignore[arg-type]
+    )
     shown = {f"{side}_layout": layout for side, layout in zip("abc", layouts) if layout != "ND"}
     shown |= {"stored": "x".join(map(str, sizes))} if sizes != (m, n, k, k) else {}
     title = common.call_text(

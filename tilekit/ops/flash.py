@@ -13,6 +13,7 @@ from tilekit.hardware.chip import FRACTAL
 from tilekit.hardware.dtypes import FLOATS
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.expr import ceildiv, maximum, minimum
+from tilekit.kernel.formula import apply
 from tilekit.kernel.op import Op
 from tilekit.kernel.primitives import Triangle
 from tilekit.kernel.tile import ONE, Span, Tile
@@ -78,7 +79,7 @@ class _Job:
         self.p, self.k, self.head, self.rows, self.width, self.mine = p, k, head, rows, width, k.share(rows)
         self.through_gm = k.variant == "via_gm"
         d, dv, mine, wide = p.head_dim, p.v_dim, self.mine, "float32"
-        self._shapes = {
+        self._shapes: dict[str, Any] = {
             "k_l1": ((width, d), p.dtype, buffers),
             "k_l0b": ((d, width), p.dtype, 1),
             "s_l0c": ((rows, width), wide, 1),
@@ -140,7 +141,7 @@ class _Job:
         if p.causal:
             diagonal = self.mine.start + p.kv_len - p.q_len - cols.start
             k._draft.add_stage("causal_mask", Triangle(diagonal), "VECTOR", [scores], [scores])
-        k.vector(np.maximum(self.top, scores.max()), self.higher, name="row_max")
+        k.vector(apply("maximum", self.top, scores.max()), self.higher, name="row_max")
         k.vector(np.exp(self.top - self.higher), self.fade, name="fade")
         k.vector(self.higher, self.top, name="keep_max")
         k.vector(np.exp(scores - self.higher), scores, name="exp")

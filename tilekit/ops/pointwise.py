@@ -40,7 +40,7 @@ def describe(formula: Formula, inputs: Inputs, out_dtype: str, name: str, scalar
         k.copy(k.vector(substitute(formula, tiles), result, name=name, scalar=scalar), y[spans])
 
 
-def _op(name: str, body: Callable[..., Any], inputs: Inputs, out_dtype: str, **shown: Any) -> Op:
+def _op(name: str, body: Callable[..., Any], inputs: Inputs, out_dtype: str, /, **shown: Any) -> Op:
     shapes, dtypes = (dict.fromkeys(column) for column in zip(*inputs.values()))
     title = common.call_text(name, *shapes, *dtypes, **shown)
     formula = common.traced(body, list(inputs))

@@ -13,7 +13,7 @@ from tilekit.hardware.chip import BLOCK_BYTES
 from tilekit.hardware.dtypes import FLOATS, dtype_name, itemsize
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE
-from tilekit.kernel.formula import REDUCTIONS, Formula, substitute, symbol
+from tilekit.kernel.formula import REDUCTIONS, Formula, apply, substitute, symbol
 from tilekit.kernel.ir import Key
 from tilekit.kernel.op import Op
 from tilekit.kernel.primitives.vector import shapes_of
@@ -23,7 +23,7 @@ from tilekit.ops.common import Inputs
 
 VARIANTS = ("whole_row", "online")
 LOWEST = float(np.finfo(np.float32).min)  # a running maximum starts finite, so that a tile of -inf gives no NaN
-_RUNNING = {"max": (-math.inf, np.maximum), "min": (math.inf, np.minimum), "sum": (0.0, np.add)}
+_RUNNING: dict[str, Any] = {"max": (-math.inf, np.maximum), "min": (math.inf, np.minimum), "sum": (0.0, np.add)}
 
 
 class _Rows:
@@ -63,7 +63,7 @@ class _Rows:
             )
         return self.k.copy(source, self._landing[name][tuple(Span(0, span.size, span.most) for span in source.spans)])
 
-    def statistic(self, name: str, rows: tuple[Span, ...], start: float) -> Tile:
+    def statistic(self, name: str, rows: tuple[Span, ...], start: float) -> Any:
         """One float32 for each row, carried along it."""
         return self.k.vector(start, self.k.buffer(name, "UB", self.spans(rows, ONE), "float32"), name=f"start_{name}")
 
@@ -128,7 +128,7 @@ def _describe_softmax(shape: common.Shape, dtype: str, axis: int, base: float | 
         top, total = op.statistic("max", rows, LOWEST), op.statistic("sum", rows, 0.0)
         with k.loop(op.length, op.tile_cols) as cols:
             x = op.load("x", rows, cols)
-            higher = k.vector(np.maximum(top, x.max(op.axis)), "float32", name="row_max", passes=True)
+            higher = k.vector(apply("maximum", top, x.max(op.axis)), "float32", name="row_max", passes=True)
             k.vector(total * np.exp(top - higher) + np.exp(x - higher).sum(op.axis), total, name="row_sum", passes=True)
             k.vector(higher, top, name="keep_max")
         with k.loop(op.length, op.tile_cols) as cols:

@@ -55,7 +55,7 @@ def job_kinds(kernel: Kernel, phase: int, known: Evaluator) -> Kinds:
         for column, array in zip(columns, _trips_by_kind(loop, kernel.enumerated(loop), known)):
             column.append(array.reshape((1,) * axis + (len(array),) + (1,) * (len(loops) - 1 - axis) + (-1,)))
     jobs, work = (functools.reduce(np.multiply, column) for column in columns[2:])
-    return Kinds(*columns[:3], jobs + 0 * work * known.low(kernel.phases[phase].cores), work)
+    return Kinds(columns[0], columns[1], columns[2], jobs + 0 * work * known.low(kernel.phases[phase].cores), work)
 
 
 def _trips_by_kind(loop: Loop, enumerated: bool, known: Evaluator) -> tuple[np.ndarray, ...]:

@@ -151,11 +151,23 @@ class _PhaseBounds:
         writer, order = writers[0], self._stages.index
         between = self._stages[order(writer) + 1 : order(reader)]
         for fill, drain in itertools.combinations(between, 2):
-            beside = [(each.queue, each.loops) for each in (fill, drain)] == [(s.queue, s.loops) for s in (writer, reader)]
-            if beside and len(writers) == 1 and writer.fresh and _sure(reader) and self._kernel.graph.has_edge(fill.name, drain.name):
+            beside = [(each.queue, each.loops) for each in (fill, drain)] == [
+                (s.queue, s.loops) for s in (writer, reader)
+            ]
+            if (
+                beside
+                and len(writers) == 1
+                and writer.fresh
+                and _sure(reader)
+                and self._kernel.graph.has_edge(fill.name, drain.name)
+            ):
                 if any(each.primitive.hold(each, 1) != 1 for each in (drain, reader)) or writer.queue == reader.queue:
                     return 0
-                skips = (skip for each in (writer, reader) for skip in self._kernel.derived(reuse)[each.name].skipped.values())
+                skips = (
+                    skip
+                    for each in (writer, reader)
+                    for skip in self._kernel.derived(reuse)[each.name].skipped.values()
+                )
                 return where(maximum(*skips), 0, sum(self.busy[each.name] for each in (fill, drain, reader)))
         return 0
 

@@ -41,8 +41,8 @@ def execute(plan: Plan, inputs: Sequence[Any], named: Mapping[str, Any]) -> xr.D
     runs = sum(program.stage_runs().sum() for program in running)
     if runs > MAX_STAGE_RUNS or sum(sizes.values()) > MAX_BYTES:
         raise TilekitError(
-            f"Executing this plan takes {runs:,.0f} stage runs and {sum(sizes.values()):,} B of tensors; the limits are "
-            f"{MAX_STAGE_RUNS:,} and {MAX_BYTES:,}. Execute a smaller shape with the same tiles, or use larger tiles."
+            f"Executing this plan takes {runs:,.0f} stage runs and {sum(sizes.values()):,} B of tensors; the limits "
+            f"are {MAX_STAGE_RUNS:,} and {MAX_BYTES:,}. Execute a smaller shape, or use larger tiles."
         )
     tensors = _given_inputs([t for t in kernel.tensors.values() if t.role == "input"], inputs, named)
     for name, tensor in kernel.tensors.items():
@@ -63,7 +63,8 @@ def execute(plan: Plan, inputs: Sequence[Any], named: Mapping[str, Any]) -> xr.D
         if tensor.role == "output":
             label = tensor.label or name
             dims = [f"{label}_{axis}" for axis in range(len(tensor.part))]
-            outputs[label] = dims, tensors[name][(*map(slice, tensor.part), ...)]
+            part: Any = (*map(slice, tensor.part), ...)
+            outputs[label] = dims, tensors[name][part]
     return xr.Dataset(outputs, attrs=provenance(plan) | {"paths": list(moved), "traffic_bytes": list(moved.values())})
 
 
@@ -75,7 +76,8 @@ def _given_inputs(wanted: list[Tensor], inputs: Sequence[Any], named: Mapping[st
             raise unknown("input", name, names)
     if len(inputs) + len(named) != len(names) or given.keys() & named.keys():
         raise TilekitError(
-            f"This op takes {', '.join(names)}, each once, but {len(inputs) + len(named)} arrays were given: {', '.join([*given, *named]) or 'none'}."
+            f"This op takes {', '.join(names)}, each once, but {len(inputs) + len(named)} arrays were given: "
+            f"{', '.join([*given, *named]) or 'none'}."
         )
     return {
         tensor.name: as_input(tensor.name, (given | dict(named))[tensor.name], tensor.shape, tensor.dtype)
@@ -197,7 +199,8 @@ class _Unit:
             end = start + size_of(self._values)
             if end > start and (start < 0 or end > room):
                 raise TilekitError(
-                    f"Stage {stage.name!r} reaches elements {start} to {end - 1} of {view.name!r}, which has {room} there."
+                    f"Stage {stage.name!r} reaches elements {start} to {end - 1} of {view.name!r}, "
+                    f"which has {room} there."
                 )
             valid.append(slice(start, end) if kept else start)
             padded.append(slice(start, end + -end % unit) if kept else start)

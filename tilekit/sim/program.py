@@ -47,7 +47,8 @@ def bodies(kernel: Kernel) -> list[Body]:
     def body(loop: Loop | None, stages: Sequence[Stage], depth: int) -> Body:
         items: list[Stage | Body] = []
         for inner, group in itertools.groupby(stages, lambda stage: stage.loops[depth : depth + 1]):
-            items += [body(inner[0], list(group), depth + 1)] if inner else group
+            members = list(group)
+            items += [body(inner[0], members, depth + 1)] if inner else members
         terms = [kernel.durations[stage.name] for stage in stages]
         terms += [inner.extent for stage in stages for inner in stage.loops[depth:]]
         outer = kernel.phases[stages[0].phase].dealt + stages[0].loops[:depth] if stages else ()
@@ -58,7 +59,7 @@ def bodies(kernel: Kernel) -> list[Body]:
 
 
 class Program:
-    """One phase under one tiling. `values` holds the tiling and the chip's figures, and the loops' variables in turn."""
+    """One phase under one tiling. `values` holds the tiling, the chip's figures and the loops' variables."""
 
     def __init__(self, kernel: Kernel, number: int, values: Mapping[str, Any]) -> None:
         self.kernel, self.number, self.values = kernel, number, dict(values)

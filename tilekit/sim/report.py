@@ -73,7 +73,9 @@ def advice(report: Report) -> str:
     if report.nearest is not None:
         changed = {key: new for key, new in report.nearest.items() if report.tiling.get(key) != new}
         return f"The nearest tiling that fits has {tiling_text(changed)}."
-    return f"The largest that fits: {tiling_text(report.largest)}." * bool(report.largest and "variant" not in report.tiling)
+    return f"The largest that fits: {tiling_text(report.largest)}." * bool(
+        report.largest and "variant" not in report.tiling
+    )
 
 
 def tiling_text(tiling: Mapping[str, Any]) -> str:

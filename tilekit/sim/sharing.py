@@ -66,7 +66,9 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
             read_us[view.name] = missed[view.name] * miss_byte_us
         sharers = dealt(phase, "load") * (kernel.lanes(stage) if stage.core == "vector" else 1)
         rates[miss_share(stage)] = share
-        rates[shared_byte_us(stage)] = sharers * (_trips(stage) * l2_byte_us + share * maximum(0, miss_byte_us - l2_byte_us))
+        rates[shared_byte_us(stage)] = sharers * (
+            _trips(stage) * l2_byte_us + share * maximum(0, miss_byte_us - l2_byte_us)
+        )
     stored = {view.name for stage, view in copies.items() if view in stage.writes and view.name in kernel.tensors}
     written = sum(kernel.tensors[name].bytes for name in kernel.tensors if name in stored)
     through_l2 = sum(

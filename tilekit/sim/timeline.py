@@ -78,8 +78,8 @@ def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
     count = sum(program.stage_runs()[chosen].sum() for program, chosen in zip(plan._programs, units))
     if count > MAX_EVENTS or not wanted:
         raise TilekitError(
-            f"This timeline has {count:,.0f} events, and must have from 1 to {MAX_EVENTS:,}. Ask for fewer cores, as in "
-            "tk.timeline(plan, cores=[0]), or use larger tiles or a smaller shape. tk.simulate has no such limit."
+            f"This timeline has {count:,.0f} events, and must have from 1 to {MAX_EVENTS:,}. Ask for fewer cores, "
+            "as in tk.timeline(plan, cores=[0]), or use larger tiles or a smaller shape. tk.simulate has no limit."
         )
     pieces: dict[int, list[list[np.ndarray]]] = {core: [] for core in wanted}
     causes = {"": 0}

@@ -67,7 +67,9 @@ def calibrate(measurements: Any, chip: ChipLike) -> Chip:
         raise TilekitError(f"None of the {len(rows)} measurements can be used for {base}. The first: {cause}")
     if skipped:
         first = min(skipped)
-        warnings.warn(f"{len(skipped)} of {len(rows)} rows are left out. Row {first + 1}: {skipped[first]}", stacklevel=2)
+        warnings.warn(
+            f"{len(skipped)} of {len(rows)} rows are left out. Row {first + 1}: {skipped[first]}", stacklevel=2
+        )
     kernels = list(timed.values())
     moved = fit_and_solve(kernels, base.timing)
     here = {each.surrogate.family for each in kernels if each.surrogate.case.setting.chip.name == base.name}
@@ -92,7 +94,9 @@ def timed_kernels(rows: Sequence[Mapping[str, str]], chip: Chip) -> tuple[dict[i
             surrogate = Surrogate(case)
             surrogate.solve(chip.timing)
             loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul"
-            timed[number] = Timed(surrogate, measured, _NOISE[is_tiled(row)], positive(row, "mte2_us") if loads else None)
+            timed[number] = Timed(
+                surrogate, measured, _NOISE[is_tiled(row)], positive(row, "mte2_us") if loads else None
+            )
         except TilekitError as error:
             skipped[number] = str(error)
     return timed, skipped
@@ -108,7 +112,9 @@ def fit_and_solve(kernels: Sequence[Timed], start: Mapping[str, float]) -> dict[
     return moved
 
 
-def fit(kernels: Sequence[Timed], start: Mapping[str, float], guess: Mapping[str, float] | None = None) -> dict[str, float]:
+def fit(
+    kernels: Sequence[Timed], start: Mapping[str, float], guess: Mapping[str, float] | None = None
+) -> dict[str, float]:
     """Robust least squares on the logarithms of the times, with each figure drawn gently towards its start."""
     ranges = {name: figure["bounds"] for name, figure in catalog.data_file("timing").items() if "bounds" in figure}
     first = np.array([start[name] for name in ranges], float)
@@ -121,7 +127,9 @@ def fit(kernels: Sequence[Timed], start: Mapping[str, float], guess: Mapping[str
 
     def residuals(points: np.ndarray) -> np.ndarray:
         timing = dict(zip(ranges, (low + points * (high - low)).T.copy()))
-        times = [each.surrogate.time_us(timing) for each in kernels] + [each.surrogate.load_us(timing) for each in loading]
+        times = [each.surrogate.time_us(timing) for each in kernels] + [
+            each.surrogate.load_us(timing) for each in loading
+        ]
         errors = (np.log(times).T - measured) / noise
         # Cauchy's loss: a library kernel that is far from the best tiling must not drag the figures with it.
         return np.hstack([np.sign(errors) * np.sqrt(2 * np.log1p(errors**2 / 2)), (points - origin) / _PRIOR])
@@ -136,4 +144,6 @@ def fit(kernels: Sequence[Timed], start: Mapping[str, float], guess: Mapping[str
         lambda point: residuals(point[None])[0], begin, slopes, bounds=(0, 1), x_scale=0.1, ftol=1e-4, max_nfev=40
     )
     values = low + found.x * (high - low)
-    return {name: float(f"{value:.4g}") for name, value, shift in zip(ranges, values, found.x - origin) if abs(shift) > 1e-3}
+    return {
+        name: float(f"{value:.4g}") for name, value, shift in zip(ranges, values, found.x - origin) if abs(shift) > 1e-3
+    }

@@ -61,7 +61,7 @@ def workloads(model: str | None = None, phase: str | None = None, *, dtype: Any 
     """
     if phase not in (None, *_TOKENS):
         raise unknown("phase", phase, _TOKENS)
-    found = {}
+    found: dict[str, Op] = {}
     for name, size in _models(model).items():
         for stage in [phase] if phase else _TOKENS:
             tokens, hidden, width = _TOKENS[stage], size["hidden"], size["head_dim"]

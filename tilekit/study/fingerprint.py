@@ -64,7 +64,9 @@ class _Canonical(pickle.Pickler):
         if isinstance(item, set | frozenset):
             return sorted(_digest(each, self.known) for each in item)
         if isinstance(item, type):
-            members = [(name, each) for name, each in vars(item).items() if name[0] != "_" or name in ("__call__", "__init__")]
+            members = [
+                (name, each) for name, each in vars(item).items() if name[0] != "_" or name in ("__call__", "__init__")
+            ]
             return [item.__qualname__, members] if _is_users(item.__module__) else None
         if isinstance(item, property | staticmethod | classmethod):
             return [getattr(item, "fget", None) or item.__func__]  # type: ignore[union-attr]

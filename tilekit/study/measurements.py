@@ -25,8 +25,10 @@ from tilekit.study.tables import column_name, read_table, with_plain_numbers
 if TYPE_CHECKING:
     import pandas as pd
 
-_MATMUL_KEYS = ("single_m", "single_n", "base_m", "base_n", "base_k", "step_ka", "step_kb", "depth_a1", "depth_b1")
-_MATMUL_KEYS += ("l2_split", "unit_flag", "const_tiling")
+_MATMUL_KEYS = (
+    *("single_m", "single_n", "base_m", "base_n", "base_k", "step_ka", "step_kb", "depth_a1", "depth_b1"),
+    *("l2_split", "unit_flag", "const_tiling"),
+)
 # All that a prediction may depend on. No label and no measured figure is among them.
 READABLE = (
     *("soc", "clock_mhz", "op", "kernel", "dtype", "out_dtype", "shapes", "batch", "m", "n", "k", "axis"),
@@ -161,7 +163,9 @@ def _chip(cells: _Cells, given: Chip | None) -> Chip:
 def _matmul(cells: _Cells, name: str) -> Op:
     scaled = "float16" if cells.text("kernel", "").startswith("quant") else None
     return ops.matmul(
-        *(cells.number(axis) for axis in "mnk"),
+        cells.number("m"),
+        cells.number("n"),
+        cells.number("k"),
         cells.text("dtype"),
         out_dtype=cells.get("out_dtype", scaled),
         bias=bool(cells.number("bias", 0)),

@@ -53,7 +53,9 @@ def methods(result: Any) -> str:
     if "method" in getattr(result.get("time_us"), "attrs", ()):
         sentences.append("These times are closed-form lower bounds on the scheduled time.")
     if "gap" in result:
-        sentences.append(f"Each tiling is proven to be within {np.nanmax(result.gap):.1%} of the best in the search space.")
+        sentences.append(
+            f"Each tiling is proven to be within {np.nanmax(result.gap):.1%} of the best in the search space."
+        )
     sentences += [error_sentence(arch, family) for arch in listed("arch") for family in listed("family")]
     if "family" in listed("evidence"):
         sentences.append("Some of those timings come from a sibling of the chip that is modelled.")

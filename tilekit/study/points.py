@@ -55,7 +55,9 @@ def _recorded(result: Any) -> Point:
     if not isinstance(result, Mapping) or any(np.ndim(each) for each in result.values()):
         raise TypeError(f"the function must return a plan or a mapping of numbers, not {result!r:.60}")
     cells = {str(name): np.asarray(math.nan if each is None else each).item() for name, each in result.items()}
-    return {"values": {name: ((), each if isinstance(each, int | float) else str(each)) for name, each in cells.items()}}
+    return {
+        "values": {name: ((), each if isinstance(each, int | float) else str(each)) for name, each in cells.items()}
+    }
 
 
 def units_of(name: str) -> dict[str, str]:
@@ -69,7 +71,9 @@ def coordinate(name: str, given: Sequence[Any]) -> tuple[str, list[Any], dict[st
     labels, attrs = list(given), units_of(name)
     if not all(isinstance(each, numbers.Real | np.bool_) for each in given):
         try:
-            if not all(isinstance(each, numbers.Real) or each.strip().lower().endswith(("b", "bits")) for each in given):
+            if not all(
+                isinstance(each, numbers.Real) or each.strip().lower().endswith(("b", "bits")) for each in given
+            ):
                 raise TilekitError("not all are sizes")
             labels, attrs = [to_bytes(each, low=0) for each in given], {"units": "B"}
         except (TilekitError, AttributeError):
@@ -104,7 +108,9 @@ def dataset(coords: Mapping[str, Any], points: Sequence[Point], version: str) ->
     for name, dims in (dims_of or {"time_us": ()}).items():
         found = [(number, each) for number, each in enumerate(points) if name in each["values"]]
         text = any(np.asarray(each["values"][name][1]).dtype.kind == "U" for _, each in found)
-        data = np.full((len(points), *(len(labels[dim]) for dim in dims)), "" if text else np.nan, object if text else float)
+        data = np.full(
+            (len(points), *(len(labels[dim]) for dim in dims)), "" if text else np.nan, object if text else float
+        )
         for number, each in found:
             if name in ("busy_us", "traffic_bytes"):  # a core or a path that this point lacks did nothing
                 data[number] = 0

@@ -71,7 +71,9 @@ def sweep(fn: Callable[..., Any], *, client: Any = None, cache: PathLike | None 
     files = [] if cache is None else _cache_files(cache, fn, grid)
     results = {number: found for number, file in enumerate(files) if (found := _cached(file))}
     waiting = [number for number in range(len(points)) if number not in results]
-    finished = _on_cluster(client, fn, points, waiting) if client else ((n, *run_points(fn, [points[n]])) for n in waiting)
+    finished = (
+        _on_cluster(client, fn, points, waiting) if client else ((n, *run_points(fn, [points[n]])) for n in waiting)
+    )
     bar = {"total": len(points), "initial": len(results), "desc": "sweep", "unit": "point", "delay": 2, "leave": False}
     for number, result in tqdm(finished, **bar):  # type: ignore[call-overload]
         results[number] = result
@@ -100,7 +102,9 @@ def _cache_files(cache: PathLike, fn: Callable[..., Any], grid: Mapping[str, lis
     except OSError as error:
         raise TilekitError(f"Cannot use {folder} as a cache: {error.strerror}. Name a writable folder.") from error
     keys = itertools.product(*([fingerprint((name, each)) for each in values] for name, values in grid.items()))
-    return [folder / f"{hashlib.sha256(''.join([common, *sorted(key)]).encode()).hexdigest()[:40]}.json" for key in keys]
+    return [
+        folder / f"{hashlib.sha256(''.join([common, *sorted(key)]).encode()).hexdigest()[:40]}.json" for key in keys
+    ]
 
 
 def _cached(file: Path) -> Point | None:
@@ -164,7 +168,9 @@ def save_csv(result: xr.Dataset, path: PathLike) -> Path:
         data = data.max("core") if "core" in data.dims else data
         inner = [dim for dim in data.dims if dim in ("pipe", "path", "memory", "kernel")]
         for labels in itertools.product(*(data[dim].values for dim in inner)):
-            columns[str(name) + "".join(f"[{label}]" for label in labels)] = data.sel(dict(zip(inner, labels)), drop=True)
+            columns[str(name) + "".join(f"[{label}]" for label in labels)] = data.sel(
+                dict(zip(inner, labels)), drop=True
+            )
     flat = xr.Dataset(columns)
     table = flat.to_dataframe().reset_index() if flat.dims else flat.expand_dims("row").to_dataframe()
     return write_atomic(path, csv_text(table))

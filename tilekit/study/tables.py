@@ -73,9 +73,9 @@ def with_plain_numbers(table: pd.DataFrame, is_number: Callable[[str], bool]) ->
     cells = {cell for name in columns for cell in table[name]}
     marks = set()
     for cell in cells:
-        if found := re.fullmatch(r"[-+]?(\d[\d,. '\u00a0\u202f]*)([.,])(\d+)([eE][-+]?\d+)?", cell):
-            if found[2] not in found[1] and not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
-                marks.add(found[2])
+        found = re.fullmatch(r"[-+]?(\d[\d,. '\u00a0\u202f]*)([.,])(\d+)([eE][-+]?\d+)?", cell)
+        if found and found[2] not in found[1] and not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+            marks.add(found[2])
     decimal = marks.pop() if len(marks) == 1 else None
 
     def plain(cell: str) -> str:

@@ -17,7 +17,14 @@ def _serve(args: argparse.Namespace) -> None:
     catalog.chip(args.chip)
     chip = str(Path(args.chip).resolve()) if Path(args.chip).is_file() else args.chip
     source = f"import tilekit as tk\ntk.dashboard(chip={chip!r}, view={args.view!r})"
-    cell = {"cell_type": "code", "id": "0", "metadata": {}, "source": source, "outputs": [], "execution_count": None}
+    cell: dict[str, Any] = {
+        "cell_type": "code",
+        "id": "0",
+        "metadata": {},
+        "source": source,
+        "outputs": [],
+        "execution_count": None,
+    }
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     with tempfile.TemporaryDirectory() as folder:
         notebook = Path(folder, "tilekit.ipynb")

@@ -53,9 +53,16 @@ class OpPicker(widgets.HBox):
     def __init__(self, given: Op | None, default: str, on_change: Callable[[], None]) -> None:
         self._given, self._on_change = given, on_change
         options = [(given.name, "")] * bool(given) if given else []
-        self.kind = widgets.Dropdown(options=options + [(name, name) for name in _OFFERED], value="" if given else default, description="op", **sized("270px"))
+        self.kind = widgets.Dropdown(
+            options=options + [(name, name) for name in _OFFERED],
+            value="" if given else default,
+            description="op",
+            **sized("270px"),
+        )
         self.sizes = widgets.Text(description="sizes", continuous_update=False, **sized("210px"))
-        self.dtype = widgets.Dropdown(options=("float16", "bfloat16", "float32", "int8"), description="dtype", **sized("150px"))
+        self.dtype = widgets.Dropdown(
+            options=("float16", "bfloat16", "float32", "int8"), description="dtype", **sized("150px")
+        )
         super().__init__([self.kind, self.sizes, self.dtype])
         self._offer()
         self.kind.observe(self._kind_changed, "value")
@@ -79,7 +86,9 @@ class OpPicker(widgets.HBox):
         name, words = self.kind.value, re.findall(r"[^\s,x×()]+", self.sizes.value)
         example, meaning = _OFFERED[name]
         by_shape = meaning == "the shape"
-        if not all(word.isdecimal() and len(word) < 14 for word in words) or not (words and by_shape or len(words) == len(example.split())):
+        if not all(word.isdecimal() and len(word) < 14 for word in words) or not (
+            words and by_shape or len(words) == len(example.split())
+        ):
             raise TilekitError(f"The sizes of {name} are {meaning}, such as {example}.")
         sizes = tuple(map(int, words))
         args = (*([sizes] if by_shape else sizes), self.dtype.value)

@@ -17,7 +17,12 @@ from tilekit.viz import theme
 from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, axis, categories, figure, safe, spec
 
 MAX_SERIES = 64
-_NAMES = {"time_us": "predicted time", "gm_bytes": "GM traffic", "tmp_bytes": "temporary space", "hbm_bytes": "HBM traffic"}
+_NAMES = {
+    "time_us": "predicted time",
+    "gm_bytes": "GM traffic",
+    "tmp_bytes": "temporary space",
+    "hbm_bytes": "HBM traffic",
+}
 
 
 def _variable(ds: Any, name: str) -> xr.DataArray:
@@ -36,19 +41,32 @@ def _memory_of(ds: xr.Dataset, name: str) -> str:
 def _axis_for(ds: xr.Dataset, name: str, log: bool, also: Any = ()) -> Spec:
     data, memory = ds[name], _memory_of(ds, name)
     unit = data.attrs.get("units", "")
-    title = f"{memory} size" if memory else _NAMES.get(name, name.removesuffix("_us").removesuffix("_bytes") if unit else name)
+    title = (
+        f"{memory} size"
+        if memory
+        else _NAMES.get(name, name.removesuffix("_us").removesuffix("_bytes") if unit else name)
+    )
     if data.dtype.kind not in "iuf":
         return axis(title, type="category")
     values = np.append(data.values[np.isfinite(data.values)], list(also))
     if unit == "B" and values.size:
-        return axis(f"{title} (bytes)", type="log" if log else "linear", **theme.size_ticks(values.min(), values.max(), log))
-    return axis(title + f" ({unit})" * (unit not in ("", "1")), **(theme.log_ticks(values) if log else {"rangemode": "tozero"}))
+        return axis(
+            f"{title} (bytes)", type="log" if log else "linear", **theme.size_ticks(values.min(), values.max(), log)
+        )
+    return axis(
+        title + f" ({unit})" * (unit not in ("", "1")), **(theme.log_ticks(values) if log else {"rangemode": "tozero"})
+    )
 
 
 def _is_wide(data: xr.DataArray, ratio: float) -> bool:
     """Whether its values crowd at the low end of a wide range, so that a logarithmic axis suits them."""
     values = data.values[np.isfinite(data.values)] if data.dtype.kind in "iuf" else np.zeros(0)
-    return bool(values.size > 2 and values.min() > 0 and values.max() > ratio * values.min() and np.median(values) < 0.35 * values.max())
+    return bool(
+        values.size > 2
+        and values.min() > 0
+        and values.max() > ratio * values.min()
+        and np.median(values) < 0.35 * values.max()
+    )
 
 
 def _capacities(ds: xr.Dataset, memory: str) -> dict[int, str]:
@@ -69,15 +87,19 @@ def _label(ds: xr.Dataset, dim: str, label: Any) -> str:
 
 
 def _title(ds: xr.Dataset) -> tuple[str, str]:
-    ops, chips = (str(ds.attrs.get(key, "")).split("; ") for key in ("op", "chip"))
-    ops, chips = ({name.partition(mark)[0] for name in names} if names[1:] else {*names} for names, mark in ((ops, "("), (chips, "[")))
+    listed = (str(ds.attrs.get(key, "")).split("; ") for key in ("op", "chip"))
+    ops, chips = (
+        {name.partition(mark)[0] for name in names} if names[1:] else {*names} for names, mark in zip(listed, "([")
+    )
     title = " on ".join(name for names in (ops, chips) if len(names) == 1 for name in names if name)
     return title, f"evidence: {ds.attrs['evidence'].replace(';', ',')}" if "evidence" in ds.attrs else ""
 
 
 def _series(part: xr.Dataset, x: str, y: str, number: int, label: str) -> Spec:
     xs, ys = xr.broadcast(part[x], part[y])
-    evidence = part["evidence"] if "evidence" in part and set(part["evidence"].dims) <= set(ys.dims) else xr.DataArray("")
+    evidence = (
+        part["evidence"] if "evidence" in part and set(part["evidence"].dims) <= set(ys.dims) else xr.DataArray("")
+    )
     guessed = np.ravel(evidence.broadcast_like(ys).values == "extrapolated")
     solved, marker = np.ravel(ys.notnull().values), MARKERS[(number + number // 8) % 8]
     dashed = bool(solved.any() and guessed[solved].all())
@@ -134,14 +156,27 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
         for place, line in enumerate(lines):
             part = ds.isel({dim: at for dim, at in ((facet, row), (color, place)) if dim})
             trace = _series(part, x, y, place, _label(ds, color, line) if color else "")
-            data.append(trace | {"yaxis": f"y{number}", "showlegend": not row and (bool(color) or trace["line"]["dash"] == "dash")})
+            data.append(
+                trace
+                | {"yaxis": f"y{number}", "showlegend": not row and (bool(color) or trace["line"]["dash"] == "dash")}
+            )
         top = 1 - (row + 0.16 * bool(facet)) / len(panels)
         layout[f"yaxis{number}"] = _axis_for(ds, y, _is_wide(ys, 20)) | {"domain": [1 - (row + 1) / len(panels), top]}
         if facet:
             where = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
             notes.append(where | {"text": _label(ds, facet, panel), "showarrow": False})
     for size, names in real.items():
-        shapes.append({"type": "line", "x0": size, "x1": size, "y0": 0, "y1": 1, "yref": "paper", "line": {"color": GREY, "dash": "dot", "width": 1}})
+        shapes.append(
+            {
+                "type": "line",
+                "x0": size,
+                "x1": size,
+                "y0": 0,
+                "y1": 1,
+                "yref": "paper",
+                "line": {"color": GREY, "dash": "dot", "width": 1},
+            }
+        )
         where = {"x": np.log10(size) if log else size, "y": 1, "yref": "paper", "xanchor": "right", "yanchor": "top"}
         notes.append(where | {"text": safe(names), "textangle": -90, "showarrow": False, "font": {"color": GREY}})
     layout["xaxis"] = _axis_for(ds, x, log, real) | {"anchor": f"y{len(panels)}" if len(panels) > 1 else "y"}
@@ -165,16 +200,26 @@ def pareto(front: Any) -> Spec:
     line["line"]["shape"], line["hovertext"] = "hv", list(map(safe, front.tiling.values))
     ends = [line["x"][0], int(front.capacity_bytes)]
     flat = {"type": "scatter", "mode": "lines"}
-    drawn["data"].append(flat | {"x": [line["x"][-1], ends[1]], "y": line["y"][-1:] * 2, "line": line["line"], "showlegend": False})
+    drawn["data"].append(
+        flat | {"x": [line["x"][-1], ends[1]], "y": line["y"][-1:] * 2, "line": line["line"], "showlegend": False}
+    )
     if traffic:
-        drawn["data"].append(flat | {"name": "compulsory traffic", "x": ends, "y": [floor] * 2, "line": {"color": INK, "dash": "dot", "width": 1}})
+        drawn["data"].append(
+            flat
+            | {
+                "name": "compulsory traffic",
+                "x": ends,
+                "y": [floor] * 2,
+                "line": {"color": INK, "dash": "dot", "width": 1},
+            }
+        )
         drawn["layout"]["yaxis"] |= {"rangemode": "tozero"}
     return drawn
 
 
 @figure
 def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "time_us") -> Spec:
-    """A variable over two axes of `tilekit.explore` or of a sweep. Infeasible points are grey, and a star marks the best.
+    """A variable over two axes of `tilekit.explore` or a sweep. Infeasible points are grey; a star marks the best.
 
     `x` and `y` default to the first two dimensions. Over any others, the least value is shown.
 
@@ -189,7 +234,9 @@ def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "ti
     free = iter(str(dim) for dim in values.dims if dim not in (x, y))
     x, y = x or next(free, ""), y or next(free, "")
     if x == y or not {x, y} <= set(values.dims):
-        raise TilekitError(f"A heat map needs two of the dimensions of {z}, which has {values.dims}. For one, use curve.")
+        raise TilekitError(
+            f"A heat map needs two of the dimensions of {z}, which has {values.dims}. For one, use curve."
+        )
     grid = values.min([dim for dim in values.dims if dim not in (x, y)]).transpose(y, x).values.astype(float)
     if np.isnan(grid).all():
         raise TilekitError("No point of this grid is feasible. See tk.check, or a sweep's reason, for the cause.")
@@ -199,9 +246,24 @@ def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "ti
     bar = {"title": {"text": _axis_for(ds, z, False)["title"]["text"], "side": "right"}, "thickness": 10}
     scale = {"zmin": best, "zmax": cap} if np.nanmax(grid) > cap > 0 else {}
     data = [
-        {"type": "heatmap", "name": safe(z), "x": xs, "y": ys, "z": grid.tolist(), "hoverongaps": False, "colorbar": bar}
+        {
+            "type": "heatmap",
+            "name": safe(z),
+            "x": xs,
+            "y": ys,
+            "z": grid.tolist(),
+            "hoverongaps": False,
+            "colorbar": bar,
+        }
         | {"colorscale": "Viridis", "reversescale": True, **scale},
-        {"type": "scatter", "mode": "markers", "name": "does not fit", "x": [None], "y": [None], "showlegend": bool(np.isnan(grid).any())}
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": "does not fit",
+            "x": [None],
+            "y": [None],
+            "showlegend": bool(np.isnan(grid).any()),
+        }
         | {"marker": {"symbol": "square", "size": 11, "color": "#C8C8C8"}},
         {"type": "scatter", "mode": "markers", "x": [xs[column]], "y": [ys[row]], "showlegend": True}
         | {"name": safe(f"best: {best:,.4g}{unit and ' '}{unit} at {x}=") + f"{xs[column]}, {safe(y)}={ys[row]}"}
@@ -244,7 +306,14 @@ def speedup(baseline: Any, new: Any) -> Spec:
         raise TilekitError("The two sets of times have no label in common with a time above 0. Label them alike.")
     mean, rows = float(np.exp(np.log(ratios).mean())), len(ratios)
     data = [
-        {"type": "bar", "orientation": "h", "name": "speed-up", "x": ratios.tolist(), "y": list(range(rows)), "showlegend": False}
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": "speed-up",
+            "x": ratios.tolist(),
+            "y": list(range(rows)),
+            "showlegend": False,
+        }
         | {"text": [f"{each:.2f}" for each in ratios], "textposition": "inside", "insidetextanchor": "start"},
         {"type": "scatter", "mode": "lines", "name": f"geometric mean: {mean:.2f}×", "x": [mean] * 2, "y": [-1, rows]}
         | {"line": {"color": SERIES[3], "dash": "dash"}, "showlegend": True},
@@ -271,7 +340,14 @@ def accuracy(result: Any, *, color: str = "op") -> Spec:
         raise TilekitError("No row has both a measured and a predicted time. See the result's reason.")
     ends = [measured[known].min() / 1.5, measured[known].max() * 1.5]
     data = [
-        {"type": "scatter", "mode": "lines", "x": ends, "y": [end * ratio for end in ends], "showlegend": False, "hoverinfo": "skip"}
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "x": ends,
+            "y": [end * ratio for end in ends],
+            "showlegend": False,
+            "hoverinfo": "skip",
+        }
         | {"line": {"color": GREY, "width": 1, "dash": "solid" if ratio == 1 else "dot"}}
         for ratio in (0.8, 1, 1.25)
     ]
@@ -283,5 +359,9 @@ def accuracy(result: Any, *, color: str = "op") -> Spec:
             | {"y": predicted[own].tolist(), "hovertext": list(map(safe, result["id"].values[own]))}
         )
     errors, ticks = np.abs(predicted / measured - 1)[known], theme.log_ticks(ends)
-    title = f"{known.sum()} kernels: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}"
-    return spec(data, title, "", 460, xaxis=axis("measured time (µs)", **ticks), yaxis=axis("predicted time (µs)", **ticks))
+    title = (
+        f"{known.sum()} kernels: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}"
+    )
+    return spec(
+        data, title, "", 460, xaxis=axis("measured time (µs)", **ticks), yaxis=axis("predicted time (µs)", **ticks)
+    )

@@ -33,7 +33,11 @@ def for_print(fig: go.Figure, inches: float, height: float | None = None) -> go.
     heading = theme.heading(lines, width, _TYPE_PIXELS)
     keys = sum(len(trace.name or "") + 10 for trace in fig.data if trace.showlegend is not False and trace.name)
     legend = 18 * max(0, keys * 6 // width - 1) * (fig.layout.showlegend is not False)
-    tall = height * _PIXELS_PER_INCH if height else 0.76 * ((fig.layout.height or 360) - 46) + heading["margin"]["t"] + legend
+    tall = (
+        height * _PIXELS_PER_INCH
+        if height
+        else 0.76 * ((fig.layout.height or 360) - 46) + heading["margin"]["t"] + legend
+    )
     return fig.update_layout(heading, width=width, height=round(tall), font_size=_TYPE_PIXELS)
 
 
@@ -108,10 +112,12 @@ def _plotted(fig: go.Figure) -> Iterator[dict[str, Any]]:
         if trace.type == "heatmap":
             points = [{"x": x, "y": y, "z": z} for y, row in zip(trace.y, trace.z) for x, z in zip(trace.x, row)]
         for key in ("base", "width", "text"):
-            if np.ndim(column := getattr(trace, key, None)) == 1:
-                points = [point | {key: cell} for point, cell in zip(points, column)]  # type: ignore[arg-type]
+            if isinstance(column := getattr(trace, key, None), tuple | np.ndarray):
+                points = [point | {key: cell} for point, cell in zip(points, column)]
         about = {"series": trace.name} | ({"panel": panel[1:] or "1"} if "yaxis2" in fig.layout else {})
-        yield from ({key: plain(cell) for key, cell in (about | point).items()} for point in points if point["x"] is not None)
+        yield from (
+            {key: plain(cell) for key, cell in (about | point).items()} for point in points if point["x"] is not None
+        )
 
 
 def save_trace(plan: Any, path: PathLike, *, cores: Iterable[int] | None = None) -> Path:
@@ -137,4 +143,6 @@ def save_trace(plan: Any, path: PathLike, *, cores: Iterable[int] | None = None)
     for core, pipe, stage, start, end, cause in zip(*columns):
         event = {"name": stage, "ph": "X", "pid": core, "tid": PIPES.index(pipe) + 1, "ts": start, "dur": end - start}
         lines.append(json.dumps(event | {"args": {"waited_for": cause}}))
-    return write_atomic(path, f'{{"metadata": {json.dumps(events.attrs)}, "traceEvents": [\n' + ",\n".join(lines) + "]}\n")
+    return write_atomic(
+        path, f'{{"metadata": {json.dumps(events.attrs)}, "traceEvents": [\n' + ",\n".join(lines) + "]}\n"
+    )

@@ -61,8 +61,12 @@ def graph(item: Any) -> Spec:
         return _flow(item.graph, nodes, subject(item), prediction(item))
     if isinstance(item, Model):
         found = item.graph
-        kinds = dict.fromkeys(("input", "weight"), "data") | dict.fromkeys(("reshape", "transpose", "broadcast"), "view")
-        nodes = {name: (f"{name}, {_shape(n['shape'])}", kinds.get(n["op"], "op")) for name, n in found.nodes(data=True)}
+        kinds = dict.fromkeys(("input", "weight"), "data") | dict.fromkeys(
+            ("reshape", "transpose", "broadcast"), "view"
+        )
+        nodes = {
+            name: (f"{name}, {_shape(n['shape'])}", kinds.get(n["op"], "op")) for name, n in found.nodes(data=True)
+        }
         return _flow(found, nodes, f"A model of {len(found)} nodes", "")
     raise TilekitError(f"graph takes a plan, a model, a chip or op.graph(chip), not {item!r:.60}.")
 
@@ -93,13 +97,18 @@ def _arrows(found: nx.DiGraph, places: Mapping[str, tuple[float, int]]) -> list[
     ]
 
 
-def _markers(places: Mapping[str, tuple[float, int]], kinds: Mapping[str, str], colours: Mapping[str, str]) -> list[Spec]:
+def _markers(
+    places: Mapping[str, tuple[float, int]], kinds: Mapping[str, str], colours: Mapping[str, str]
+) -> list[Spec]:
     traces = []
     for (kind, colour), symbol in zip(colours.items(), MARKERS):
         if names := [name for name in places if kinds[name] == kind]:
             x, y = zip(*(places[name] for name in names))
             look = {"marker": {"color": colour, "symbol": symbol, "size": 11}, "hoverinfo": "text+name"}
-            traces.append({"type": "scatter", "mode": "markers", "name": kind, "x": x, "y": y, "text": list(map(safe, names))} | look)
+            traces.append(
+                {"type": "scatter", "mode": "markers", "name": kind, "x": x, "y": y, "text": list(map(safe, names))}
+                | look
+            )
     return traces
 
 
@@ -109,7 +118,8 @@ def _stages(found: nx.DiGraph, title: object, note: str) -> Spec:
     places = {name: (used.index(stage.writes[0].memory), row) for row, (name, stage) in enumerate(stages.items())}
     flow, labels = nx.DiGraph(found.subgraph(stages)), []
     for name, stage in stages.items():
-        node, held = found.nodes[name], next(iter(found.succ[name].values()), {})
+        node = found.nodes[name]
+        held: Spec = next(iter(found.succ[name].values()), {})
         facts = [f"{node['count']:,} × {node['duration_us']:.3g} µs"] if "count" in node else []
         if facts and held:
             facts.insert(0, _shape(held["shape"]) + f" (×{held['copies']})" * (held["copies"] > 1))
@@ -123,9 +133,23 @@ def _stages(found: nx.DiGraph, title: object, note: str) -> Spec:
         for x, memory in enumerate(used)
     ]
     pipes = {name: stages[name].pipe if name in stages else "" for name in places}
-    columns = {"tickvals": list(range(len(used))), "ticktext": used, "range": [-0.5, len(used) - 0.5], "showgrid": False}
+    columns = {
+        "tickvals": list(range(len(used))),
+        "ticktext": used,
+        "range": [-0.5, len(used) - 0.5],
+        "showgrid": False,
+    }
     data = _arrows(flow, places) + _markers(places, pipes, PIPE_COLOURS)
-    return spec(data, title, note, 130 + 42 * len(stages), xaxis=columns, yaxis=categories(labels), shapes=bands, showlegend=True)
+    return spec(
+        data,
+        title,
+        note,
+        130 + 42 * len(stages),
+        xaxis=columns,
+        yaxis=categories(labels),
+        shapes=bands,
+        showlegend=True,
+    )
 
 
 def _flow(found: nx.DiGraph, nodes: Mapping[str, tuple[str, str]], title: object, note: str) -> Spec:
@@ -133,9 +157,12 @@ def _flow(found: nx.DiGraph, nodes: Mapping[str, tuple[str, str]], title: object
         raise TilekitError(f"A figure shows up to {MAX_NODES} nodes, not {len(found):,}. Use its .graph with networkx.")
     order = list(found)
     if nx.is_directed_acyclic_graph(found):  # an input goes just above its first user
-        first_use = {name: min(map(order.index, found.succ[name]), default=0) - 0.5 for name in order if not found.pred[name]}
+        first_use = {
+            name: min(map(order.index, found.succ[name]), default=0) - 0.5 for name in order if not found.pred[name]
+        }
         order = sorted(order, key={name: first_use.get(name, row) for row, name in enumerate(order)}.__getitem__)
-    rows, busy_until, places = {name: row for row, name in enumerate(order)}, [], {}
+    rows, places = {name: row for row, name in enumerate(order)}, {}
+    busy_until: list[int] = []
     for name, row in rows.items():  # a node keeps its lane until its last user
         lane = next((lane for lane, until in enumerate(busy_until) if until <= row), len(busy_until))
         busy_until[lane : lane + 1] = [max((rows[user] for user in found.succ[name]), default=row)]
@@ -143,4 +170,6 @@ def _flow(found: nx.DiGraph, nodes: Mapping[str, tuple[str, str]], title: object
     kinds = {name: kind for name, (_, kind) in nodes.items()}
     data = _arrows(found, places) + _markers(places, kinds, dict(zip(sorted(set(kinds.values()))[::-1], SERIES)))
     lanes = {"visible": False, "range": [-0.5, max(len(busy_until), 4) - 0.4]}
-    return spec(data, title, note, 110 + 24 * len(order), xaxis=lanes, yaxis=categories(safe(nodes[name][0]) for name in order))
+    return spec(
+        data, title, note, 110 + 24 * len(order), xaxis=lanes, yaxis=categories(safe(nodes[name][0]) for name in order)
+    )

@@ -78,7 +78,11 @@ def buffers(item: Any) -> Spec:
     used = {name: size for name, size in peaks(placed).items() if size}
     data, labels = [], []
     for row, (memory, size) in enumerate(used.items()):
-        own, scale, over = [each for each in placed if each.memory == memory], 100 / max(room[memory], 1), size > room[memory]
+        own, scale, over = (
+            [each for each in placed if each.memory == memory],
+            100 / max(room[memory], 1),
+            size > room[memory],
+        )
         look = {"color": MEMORY_COLOURS[memory], "line": {"color": "white", "width": 1}}
         data.append(
             {"type": "bar", "orientation": "h", "name": memory, "y": [row] * len(own), "width": 0.7, "marker": look}
@@ -87,14 +91,21 @@ def buffers(item: Any) -> Spec:
             | {"textangle": 0, "hovertext": list(map(_about, own)), "hoverinfo": "text"}
         )
         amount = f"{size_text(size)} of {size_text(room[memory])}"
-        labels.append(f"<b>{memory}</b><br>" + (f'<span style="color:{ALARM}"><b>{amount}</b></span>' if over else amount))
+        labels.append(
+            f"<b>{memory}</b><br>" + (f'<span style="color:{ALARM}"><b>{amount}</b></span>' if over else amount)
+        )
     most = max([100, *(100 * size / max(room[name], 1) for name, size in used.items())])
     shapes = [_limit(x0=100, x1=100, y0=0, y1=1, yref="paper")]
     if most > 100:
         shade = {"fillcolor": ALARM, "opacity": 0.25, "line": {"width": 0}}
         shapes.append({"type": "rect", "x0": 100, "x1": most * 1.03, "y0": 0, "y1": 1, "yref": "paper"} | shade)
     note = ", ".join(f"{name}: {budget[name]} budget" for name in used if name == "UB" or budget[name] != "physical")
-    layout = {"barmode": "overlay", "showlegend": False, "uniformtext": {"minsize": 9, "mode": "hide"}, "shapes": shapes}
+    layout = {
+        "barmode": "overlay",
+        "showlegend": False,
+        "uniformtext": {"minsize": 9, "mode": "hide"},
+        "shapes": shapes,
+    }
     shares = axis("share of the budget (%)", range=[0, most * 1.03])
     return spec(data, title, note, 130 + 42 * len(used), xaxis=shares, yaxis=categories(labels), **layout)
 
@@ -117,7 +128,8 @@ def memory_map(item: Any) -> Spec:
     title, placed, room, _ = _account(item)
     used = [name for name in ON_CHIP if peaks(placed)[name]]
     last = max((each.live[1] for each in placed if each.live), default=0)
-    data, layout, shapes = [], {}, []
+    layout: Spec = {}
+    data, shapes = [], []
     for number, memory in enumerate(used):
         own, y = [each for each in placed if each.memory == memory], f"y{number + 1}" if number else "y"
         lives, top = [each.live or (0, last) for each in own], max(room[memory], peaks(placed)[memory])
@@ -128,13 +140,22 @@ def memory_map(item: Any) -> Spec:
             | {"marker": {"color": MEMORY_COLOURS[memory], "line": {"color": "white", "width": 1}}}
             | {"insidetextanchor": "middle", "hovertext": list(map(_about, own))}
         )
-        ticks = size_ticks(0, top, False) if len(used) < 3 else {"tickvals": [0, top], "ticktext": ["0", size_text(top)]}
+        ticks = (
+            size_ticks(0, top, False) if len(used) < 3 else {"tickvals": [0, top], "ticktext": ["0", size_text(top)]}
+        )
         domain = [1 - (number + 1) / len(used), 1 - (number + 0.2 * (len(used) > 1)) / len(used)]
         name = memory if len(used) > 1 else f"{memory} address"
         layout[y.replace("y", "yaxis")] = axis(name, domain=domain, range=[0, top * 1.04], **ticks)
         shapes.append(_limit(x0=0, x1=1, xref="paper", y0=room[memory], y1=room[memory], yref=y))
-    steps = axis("step of the program", anchor=f"y{len(used)}" if len(used) > 1 else "y", dtick=1 + last // 12, showgrid=False)
-    layout |= {"barmode": "overlay", "showlegend": False, "uniformtext": {"minsize": 9, "mode": "hide"}, "shapes": shapes}
+    steps = axis(
+        "step of the program", anchor=f"y{len(used)}" if len(used) > 1 else "y", dtick=1 + last // 12, showgrid=False
+    )
+    layout |= {
+        "barmode": "overlay",
+        "showlegend": False,
+        "uniformtext": {"minsize": 9, "mode": "hide"},
+        "shapes": shapes,
+    }
     return spec(data, title, "dashed: the budget", max(340, 120 + 90 * len(used)), xaxis=steps, **layout)
 
 
@@ -152,17 +173,27 @@ def _stored_tiles(plan: Plan) -> tuple[list[tuple[int, ...]], tuple[int, ...], b
     """The output's tiles as (core, top, left, height, width), its last two sizes, and whether some are left out."""
     kernel = plan._kernel
     outputs = {name for name, tensor in kernel.tensors.items() if tensor.role == "output"}
-    stores = [(each, stage) for each in plan._programs for stage in each.stages if outputs & {v.name for v in stage.writes}]
+    stores = [
+        (each, stage) for each in plan._programs for stage in each.stages if outputs & {v.name for v in stage.writes}
+    ]
     if not stores:
         raise TilekitError(f"{plan.op} stores no output, so there is no split to draw.")
     running, stage = stores[-1]
     program, view = Program(kernel, running.number, running.values), stage.writes[0]
     tiles, cut, most = [], False, max(1, MAX_TILES // running.cores)
     for core in range(program.cores):
-        runs = (lane for _ in program.jobs(core) for _ in _trips(stage.loops, program.values) for lane in range(kernel.lanes(stage)))
+        runs = (
+            lane
+            for _ in program.jobs(core)
+            for _ in _trips(stage.loops, program.values)
+            for lane in range(kernel.lanes(stage))
+        )
         for count, lane in enumerate(itertools.islice(runs, most + 1)):
             cut |= count == most
-            start, size = ([value(term, program.values | {"core.lane": lane}) for term in terms] for terms in (view.start, view.size))
+            start, size = (
+                [value(term, program.values | {"core.lane": lane}) for term in terms]
+                for terms in (view.start, view.size)
+            )
             if not any(start[:-2]) and all(size):
                 tiles.append((core, *[0, *start][-2:], *[1, *size][-2:]))
     return tiles, tuple(value(size, program.values) for size in (1, *view.shape)[-2:]), cut
@@ -196,8 +227,25 @@ def split(plan: Any) -> Spec:
                 | {"marker": {"color": core, "coloraxis": "coloraxis", "line": edge, "pattern": pattern}}
                 | {"hovertemplate": "core %{text}: %{width} × %{x}"}
             )
-    note = f"tiles of {full[0]:,} × {full[1]:,}" + "; tails are hatched" * (len(data) > 1) + "; only each core's first" * cut
+    note = (
+        f"tiles of {full[0]:,} × {full[1]:,}"
+        + "; tails are hatched" * (len(data) > 1)
+        + "; only each core's first" * cut
+    )
     scale = {"colorscale": "Cividis", "colorbar": {"title": {"text": "core"}, "thickness": 10}}
-    layout = {"barmode": "overlay", "coloraxis": scale, "uniformtext": {"minsize": 8, "mode": "hide"}, "showlegend": False}
+    layout = {
+        "barmode": "overlay",
+        "coloraxis": scale,
+        "uniformtext": {"minsize": 8, "mode": "hide"},
+        "showlegend": False,
+    }
     down = axis("row (elements)", range=[rows, 0], showgrid=False, visible=rows > 1)
-    return spec(data, subject(plan), note, 420, xaxis=axis("column (elements)", range=[0, columns], showgrid=False), yaxis=down, **layout)
+    return spec(
+        data,
+        subject(plan),
+        note,
+        420,
+        xaxis=axis("column (elements)", range=[0, columns], showgrid=False),
+        yaxis=down,
+        **layout,
+    )

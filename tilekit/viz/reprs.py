@@ -66,7 +66,9 @@ def _memories(buffers: Sequence[Placement], room: Mapping[str, int], budget: Map
     rows = []
     for memory, size in peaks(buffers).items():
         if size:
-            parts = ", ".join(f"{each.name} {each.copies} × {each.bytes:,}" for each in buffers if each.memory == memory)
+            parts = ", ".join(
+                f"{each.name} {each.copies} × {each.bytes:,}" for each in buffers if each.memory == memory
+            )
             bar = _bar(size / max(room[memory], 1), MEMORY_COLOURS[memory])
             rows.append([bold(memory), bar, f"{size:,} of {room[memory]:,} B ({budget[memory]})", parts])
     return table(["memory", "", "use", "buffers (copies × bytes)"], rows)
@@ -74,7 +76,9 @@ def _memories(buffers: Sequence[Placement], room: Mapping[str, int], budget: Map
 
 def headline(plan: Plan | ModelPlan) -> Markup:
     state = plan.l2_state if isinstance(plan.l2_state, str) else "partly warm"
-    return paragraph("Predicted ", bold(f"{plan.time_us:,.2f} µs"), f" (evidence: {plan.evidence}; L2 {state}; gap {plan.gap:.2%})")
+    return paragraph(
+        "Predicted ", bold(f"{plan.time_us:,.2f} µs"), f" (evidence: {plan.evidence}; L2 {state}; gap {plan.gap:.2%})"
+    )
 
 
 @functools.singledispatch
@@ -86,11 +90,16 @@ def _parts(item: object) -> list[Markup]:
 def _chip(chip: Chip) -> list[Markup]:
     figures = {name: size_text(size) for name, size in chip.memory.items() if size}
     figures["UB"] += f" ({chip.capacity()['UB']:,} B usable)"
-    figures |= {name: f"{getattr(chip, name):,g}" for name in ("cube_cores", "vector_cores", "clock_mhz", "hbm_gb_s", "l2_gb_s")}
+    figures |= {
+        name: f"{getattr(chip, name):,g}" for name in ("cube_cores", "vector_cores", "clock_mhz", "hbm_gb_s", "l2_gb_s")
+    }
     rows = [[name, figure, chip.sources.get(name, "")] for name, figure in figures.items()]
     timing = [[name, f"{figure:g}", chip.sources.get(name, "")] for name, figure in chip.timing.items()]
     return [
-        paragraph(bold(chip.name), f", architecture {chip.arch}. Times were checked on it for: {', '.join(chip.measured) or 'no op'}."),
+        paragraph(
+            bold(chip.name),
+            f", architecture {chip.arch}. Times were checked on it for: {', '.join(chip.measured) or 'no op'}.",
+        ),
         table(["", "figure", "source"], rows),
         _folded("Paths", table(["path", "pipe"], chip.paths.items())),
         _folded("Timing figures", table(["", "figure", "source"], timing)),
@@ -99,7 +108,10 @@ def _chip(chip: Chip) -> list[Markup]:
 
 @_parts.register
 def _op(op: Op) -> list[Markup]:
-    return [paragraph("Op ", bold(op.name)), paragraph(f"Variants, where a chip has their paths: {', '.join(op._variants)}")]
+    return [
+        paragraph("Op ", bold(op.name)),
+        paragraph(f"Variants, where a chip has their paths: {', '.join(op._variants)}"),
+    ]
 
 
 @_parts.register
@@ -132,18 +144,38 @@ def problems(report: Report) -> list[Markup]:
 def _report(report: Report) -> list[Markup]:
     verdict = paragraph(report.subject, " ", bold("fits" if report.ok else "does not fit"), f" on {report.chip}.")
     rows = [
-        [each.name, each.memory, _shape(each.shape), _shape(each.padded_shape), each.dtype, each.copies, f"{each.total:,}", f"{each.address:,}"]
+        [
+            each.name,
+            each.memory,
+            _shape(each.shape),
+            _shape(each.padded_shape),
+            each.dtype,
+            each.copies,
+            f"{each.total:,}",
+            f"{each.address:,}",
+        ]
         for each in report.buffers
     ]
     listing = table(["buffer", "memory", "shape", "padded", "dtype", "copies", "bytes", "address"], rows)
-    return [verdict, *problems(report), _memories(report.buffers, report.available, report.budget), _folded("Buffers", listing)]
+    return [
+        verdict,
+        *problems(report),
+        _memories(report.buffers, report.available, report.budget),
+        _folded("Buffers", listing),
+    ]
 
 
 @_parts.register
 def _model(model: Model) -> list[Markup]:
     graph = model.graph
-    rows = ([name, _shape(node["shape"]), node["dtype"], ", ".join(graph.pred[name])] for name, node in graph.nodes(data=True))
-    return [*map(paragraph, repr(model).splitlines()), _folded("Nodes", table(["node", "shape", "dtype", "reads"], rows))]
+    rows = (
+        [name, _shape(node["shape"]), node["dtype"], ", ".join(graph.pred[name])]
+        for name, node in graph.nodes(data=True)
+    )
+    return [
+        *map(paragraph, repr(model).splitlines()),
+        _folded("Nodes", table(["node", "shape", "dtype", "reads"], rows)),
+    ]
 
 
 @_parts.register

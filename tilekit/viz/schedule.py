@@ -81,13 +81,23 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
             edges = np.linspace(first, last, _BINS + 1)
             thickness = 0.7 * _binned(start[own], end[own], edges)
             look = {"width": thickness.tolist(), "marker": {"color": PIPE_COLOURS[name], "line": {"width": 0}}}
-            data.append(bar | look | {"base": edges[:-1].tolist(), "x": np.diff(edges).tolist(), "y": [len(labels)] * _BINS})
+            data.append(
+                bar | look | {"base": edges[:-1].tolist(), "x": np.diff(edges).tolist(), "y": [len(labels)] * _BINS}
+            )
         else:
             edge = {"color": "white", "width": 0.5 * bool(np.median(end[own] - start[own]) > (last - first) / 150)}
             data.append(
                 bar
-                | {"base": start[own].tolist(), "x": (end - start)[own].tolist(), "y": [len(labels)] * len(own), "width": 0.7}
-                | {"marker": {"color": PIPE_COLOURS[name], "line": edge}, "hovertext": list(map(safe, events.stage.values[own]))}
+                | {
+                    "base": start[own].tolist(),
+                    "x": (end - start)[own].tolist(),
+                    "y": [len(labels)] * len(own),
+                    "width": 0.7,
+                }
+                | {
+                    "marker": {"color": PIPE_COLOURS[name], "line": edge},
+                    "hovertext": list(map(safe, events.stage.values[own])),
+                }
             )
             waits = own[stall[own] > 0]
             data.append(
@@ -100,7 +110,11 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
     binned = any(isinstance(trace["width"], list) for trace in data)
     note = f"predicted {about['time_us']:,.2f} µs (evidence: {about['evidence']})"
     note += "; thickness is the busy share" if binned else "; grey lines are stalls"
-    layout = {"xaxis": axis("predicted time (µs)", range=[first, last]), "yaxis": categories(labels), "barmode": "overlay"}
+    layout = {
+        "xaxis": axis("predicted time (µs)", range=[first, last]),
+        "yaxis": categories(labels),
+        "barmode": "overlay",
+    }
     return spec(data, f"{about['op']} on {about['chip']}", note, 140 + 30 * len(labels), **layout)
 
 
@@ -117,23 +131,36 @@ def breakdown(plan: Any) -> Spec:
     title, run = subject(plan), api.simulate(plan)
     busy = {name: time for name, time in zip(PIPES, run.busy_us.values.max(axis=0).tolist()) if time}
     moved = {"HBM": float(run.hbm_bytes)} | {
-        str(path).replace(">", " to "): size for path, size in zip(run.path.values, run.traffic_bytes.values.tolist()) if size
+        str(path).replace(">", " to "): size
+        for path, size in zip(run.path.values, run.traffic_bytes.values.tolist())
+        if size
     }
     bar = {"type": "bar", "orientation": "h", "showlegend": False, "textposition": "outside", "cliponaxis": False}
     colours = [theme.MEMORY_COLOURS.get(name.split()[-1], GREY) for name in moved]
     data = [
         bar
         | {"name": "busy_us", "x": list(busy.values()), "y": list(range(len(busy)))}
-        | {"marker": {"color": [PIPE_COLOURS[name] for name in busy]}, "text": [f"{t / plan.time_us:.0%}" for t in busy.values()]},
+        | {
+            "marker": {"color": [PIPE_COLOURS[name] for name in busy]},
+            "text": [f"{t / plan.time_us:.0%}" for t in busy.values()],
+        },
         bar
-        | {"name": "traffic_bytes", "x": list(moved.values()), "y": list(range(len(moved))), "xaxis": "x2", "yaxis": "y2"}
+        | {
+            "name": "traffic_bytes",
+            "x": list(moved.values()),
+            "y": list(range(len(moved))),
+            "xaxis": "x2",
+            "yaxis": "y2",
+        }
         | {"marker": {"color": colours}, "text": list(map(size_text, moved.values()))},
     ]
     rows, most = len(busy) + len(moved) + 3, max(moved.values())
     layout = {
         "xaxis": axis("predicted busy time (µs)", range=[0, plan.time_us * 1.2]),
         "yaxis": categories(busy) | {"domain": [1 - len(busy) / rows, 1]},
-        "xaxis2": axis("bytes moved, all cores", anchor="y2", range=[0, most * 1.35], **theme.size_ticks(0, most * 1.4, False)),
+        "xaxis2": axis(
+            "bytes moved, all cores", anchor="y2", range=[0, most * 1.35], **theme.size_ticks(0, most * 1.4, False)
+        ),
         "yaxis2": categories(moved) | {"domain": [0, len(moved) / rows], "anchor": "x2"},
     }
     return spec(data, title, prediction(plan), 120 + 23 * rows, **layout)
@@ -168,30 +195,63 @@ def roofline(*plans: Any) -> Spec:
     named: list[tuple[str, Plan]] = []
     for number, plan in enumerate(plans):
         alike = titles.count(titles[number]) > 1
-        named += plan.kernels.items() if isinstance(plan, ModelPlan) else [(f"plan {number + 1}" if alike else plan.op.name, plan)]
-    points, chip = [], plans[0].chip
+        named += (
+            plan.kernels.items()
+            if isinstance(plan, ModelPlan)
+            else [(f"plan {number + 1}" if alike else plan.op.name, plan)]
+        )
+    points: list[Spec] = []
+    chip = plans[0].chip
     for number, (name, plan) in enumerate(named):
         run, colour, marker = api.simulate(plan), theme.SERIES[number % 8], theme.MARKERS[(number + number // 8) % 8]
         through_l2 = sum(size for path, size in zip(run.path.values, run.traffic_bytes.values.tolist()) if "GM" in path)
         x = [float(run.flops) / size for size in (through_l2, float(run.hbm_bytes)) if size and float(run.flops)]
-        look = {"marker": {"symbol": [f"{marker}-open", marker], "size": 9, "color": colour}, "line": {"color": colour, "width": 1}}
+        look = {
+            "marker": {"symbol": [f"{marker}-open", marker], "size": 9, "color": colour},
+            "line": {"color": colour, "width": 1},
+        }
         label = safe(name) + " (extrapolated)" * (plan.evidence == "extrapolated")
-        points.append({"type": "scatter", "mode": "lines+markers", "name": label, "x": x, "y": [float(run.flops) / plan.time_us / 1e6] * len(x)} | look)
+        points.append(
+            {
+                "type": "scatter",
+                "mode": "lines+markers",
+                "name": label,
+                "x": x,
+                "y": [float(run.flops) / plan.time_us / 1e6] * len(x),
+            }
+            | look
+        )
     peaks = dict(sorted({_peak(plan) for _, plan in named} or {("cube", 1)}, key=lambda each: each[1]))
-    xs = [x for point in points for x in point["x"]] + [peak * 1000 / rate for peak in peaks.values() for rate in (chip.hbm_gb_s, chip.l2_gb_s)]
+    xs = [x for point in points for x in point["x"]] + [
+        peak * 1000 / rate for peak in peaks.values() for rate in (chip.hbm_gb_s, chip.l2_gb_s)
+    ]
     low, high, top = min(xs) / 6, max(xs) * 4, max(peaks.values())
-    roofs, labels = [], []
+    roofs: list[Spec] = []
+    labels = []
     for name, rate, dash in (("HBM", chip.hbm_gb_s / 1000, "solid"), ("L2", chip.l2_gb_s / 1000, "dot")):
         line = {"line": {"color": INK, "width": 1.2, "dash": dash}, "name": f"{name}, {rate:g} TB/s", "mode": "lines"}
         roofs.append({"type": "scatter", "x": [low, top / rate, high], "y": [low * rate, top, top]} | line)
     for name, peak in peaks.items():
-        flat = {"x": [max(low, peak * 1000 / chip.l2_gb_s), high], "y": [peak, peak], "line": {"color": INK, "width": 1.2}}
+        flat = {
+            "x": [max(low, peak * 1000 / chip.l2_gb_s), high],
+            "y": [peak, peak],
+            "line": {"color": INK, "width": 1.2},
+        }
         roofs.append({"type": "scatter", "mode": "lines", "name": name, "showlegend": False} | flat)
-        place = {"x": 1, "xref": "paper", "y": np.log10(peak), "xanchor": "right", "yanchor": "bottom", "showarrow": False}
+        place = {
+            "x": 1,
+            "xref": "paper",
+            "y": np.log10(peak),
+            "xanchor": "right",
+            "yanchor": "bottom",
+            "showarrow": False,
+        }
         labels.append(place | {"text": f"{name}, {peak:.3g} TFLOP/s"})
     ys = [low * chip.hbm_gb_s / 1000, top * 2.2, *(y / 1.5 for point in points for y in point["y"])]
     layout = {
-        "xaxis": axis("arithmetic intensity (FLOP/B)", **theme.log_ticks([low, high]), range=np.log10([low, high]).tolist()),
+        "xaxis": axis(
+            "arithmetic intensity (FLOP/B)", **theme.log_ticks([low, high]), range=np.log10([low, high]).tolist()
+        ),
         "yaxis": axis("predicted TFLOP/s", **theme.log_ticks(ys), range=np.log10([min(ys), max(ys)]).tolist()),
     }
     note = "filled: bytes from HBM; open: bytes through L2"

@@ -39,8 +39,8 @@ class Sizer(widgets.VBox):
         super().__init__([*rows, row(self._panels[0]), row(*self._panels[1:])])
         self._sweep()
         for control in (*self._chips, self._what):
-            control.observe(lambda change: self._quiet or self._sweep(), "value")
-        self._size.observe(lambda change: self._quiet or self._show(), "value")
+            control.observe(lambda change: None if self._quiet else self._sweep(), "value")
+        self._size.observe(lambda change: None if self._quiet else self._show(), "value")
 
     def _sweep(self) -> None:
         self._quiet, self._status.value = True, "Solving at each size…"
@@ -69,7 +69,8 @@ class Sizer(widgets.VBox):
             options: Any = {"fix": {what: amount}} if what == "tmp_bytes" else {"budget": {what: amount}}
             return self._plans.setdefault((chip.name, amount), api.solve(op, chip, **options))
 
-        self.sweep = sweep(solved, chip=chips, **{what.lower(): sizes})
+        axes: dict[str, Any] = {"chip": chips, what.lower(): sizes}
+        self.sweep = sweep(solved, **axes)
         self._curve = spec_of(curves.curve, self.sweep, what.lower(), "time_us", color="chip")
         self._size.options = [(size_text(size), size) for size in sizes]
         self._size.index = len(sizes) * 2 // 3

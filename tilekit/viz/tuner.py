@@ -44,7 +44,9 @@ class Tuner(widgets.VBox):
         self._code = widgets.Textarea(rows=6, layout=widgets.Layout(width="98%", display="none"))
         self._panels = Panel(), Panel(), Panel()
         top = row(self._picker, self._chip, *(_button(*each) for each in actions.items()))
-        super().__init__([top, self._keys, self._status, self._compared, self._code, row(*self._panels[:2]), row(self._panels[2])])
+        super().__init__(
+            [top, self._keys, self._status, self._compared, self._code, row(*self._panels[:2]), row(self._panels[2])]
+        )
         self._solve()
 
     def _solve(self, variant: str | None = None) -> None:
@@ -56,7 +58,9 @@ class Tuner(widgets.VBox):
             return self._show(None, refusal(error))
         plan = self._solved
         self._pinned = [each for each in self._pinned if each.chip == plan.chip]
-        variants = widgets.Dropdown(options=op.variants(plan.chip), value=plan.tiling["variant"], description="variant", **sized("230px"))
+        variants = widgets.Dropdown(
+            options=op.variants(plan.chip), value=plan.tiling["variant"], description="variant", **sized("290px")
+        )
         variants.observe(lambda change: self._solve(change["new"]), "value")
         self._controls = {name: _control(plan, key) for name, key in plan._kernel.keys.items()}
         for name, control in self._controls.items():
@@ -88,7 +92,9 @@ class Tuner(widgets.VBox):
             report = api.check(plan.op, plan.chip, tiling)
         except TilekitError as error:
             return self._show(None, refusal(error))
-        self._show(None, "".join([reprs.paragraph(reprs.bold("This tiling does not fit.")), *reprs.problems(report)]), report)
+        self._show(
+            None, "".join([reprs.paragraph(reprs.bold("This tiling does not fit.")), *reprs.problems(report)]), report
+        )
 
     def _show(self, plan: Plan | None, status: str = "", report: Any = None) -> None:
         self.plan, self._code.layout.display = plan, "none"
@@ -131,7 +137,8 @@ class Tuner(widgets.VBox):
             chip = self.plan.chip
             shipped = chip.name in catalog.chip_names() and catalog.named(chip.name) == chip
             where = repr(chip.name) if shipped else "chip"
-            self._code.value = f"import tilekit as tk\n\ntiling = {dict(self.plan.tiling)!r}\nplan = tk.solve({self._op_code}, {where}, fix=tiling)"
+            call = f"plan = tk.solve({self._op_code}, {where}, fix=tiling)"
+            self._code.value = f"import tilekit as tk\n\ntiling = {dict(self.plan.tiling)!r}\n{call}"
             self._code.layout.display = ""
 
 
@@ -143,7 +150,7 @@ def _button(label: str, action: Callable[[], None]) -> widgets.Button:
 
 def _control(plan: Plan, key: Key) -> widgets.Widget:
     """The values that the search tries and a few more, so that a slider can also be dragged into a misfit."""
-    now, look = plan.tiling[key.name], {"description": key.name, **sized("230px")}
+    now, look = plan.tiling[key.name], {"description": key.name, **sized("290px")}
     if key.labels:
         return widgets.Dropdown(options=key.labels, value=now, **look)
     at = plan._values | {f"{name}.pinned": 0 for name in plan._numbers}
@@ -151,6 +158,8 @@ def _control(plan: Plan, key: Key) -> widgets.Widget:
     tried = {value(key.value, at | {option(key.name).args[0]: each}) for each in key.options}
     near = {int(now * factor) // key.multiple * key.multiple for factor in (0.25, 0.5, 0.75, 1.5, 2, 4)}
     few = set(range(low, high + 1)) if high - low <= 64 else set()
-    options = sorted({now} | {int(each) for each in tried | near | few if low <= each <= high and each % key.multiple == 0})
+    options = sorted(
+        {now} | {int(each) for each in tried | near | few if low <= each <= high and each % key.multiple == 0}
+    )
     look["style"] = {"description_width": "78px"}
     return widgets.SelectionSlider(options=options, value=now, continuous_update=False, **look)

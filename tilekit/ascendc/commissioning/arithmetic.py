@@ -14,7 +14,7 @@ from tilekit.kernel.expr import ceildiv, up
 MAX_CHARACTERS = 500
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Mod: operator.mod},
-    **{ast.Div: operator.floordiv, ast.FloorDiv: operator.floordiv, ast.USub: operator.neg},
+    **{ast.Div: operator.floordiv, ast.FloorDiv: operator.floordiv},
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne},
 }

@@ -47,7 +47,9 @@ def seconds_in(name: str, given: Any) -> float:
 class Bench:
     """A tiling function with its chip and its checks."""
 
-    def __init__(self, func: TilingFunc, chip: ChipLike, check: Check | Sequence[Check], capacity: int, timeout: float) -> None:
+    def __init__(
+        self, func: TilingFunc, chip: ChipLike, check: Check | Sequence[Check], capacity: int, timeout: float
+    ) -> None:
         self.checks = list(check) if isinstance(check, Sequence) else [check] * (check is not None)
         if not all(map(callable, (func, *self.checks))):
             raise TilekitError(
@@ -106,7 +108,8 @@ def _run_python(func: TilingFunc, context: TilingContext) -> Trace:
         trace.fault = f"The tiling function raised {type(error).__name__}: {error}".rstrip(".") + "."
     finally:
         watched.reset(token)
-    structs = [type(each) for each in events if isinstance(each, TilingStruct)] or [getattr(func, "struct", None)]
+    structs: list[Any] = [type(each) for each in events if isinstance(each, TilingStruct)]
+    structs = structs or [getattr(func, "struct", None)]
     data, kinds = bytes(context.tiling_data or b""), [kind for kind in dict.fromkeys(structs) if kind]
     trace.printed, trace.wanted = output.getvalue(), max((kind.GetDataSize() for kind in kinds), default=0)
     trace.solved = [(each, None) for each in events if not isinstance(each, TilingStruct)]
@@ -152,7 +155,9 @@ def _checked(outcome: Outcome, check: Check) -> Outcome:
     except NoSuchField:
         raise
     except Exception as error:
-        problems = [str(error) if isinstance(error, TilekitError) else f"The check raised {type(error).__name__}: {error}"]
+        problems = [
+            str(error) if isinstance(error, TilekitError) else f"The check raised {type(error).__name__}: {error}"
+        ]
     return dataclasses.replace(outcome, problems=(*outcome.problems, *problems), executed=executed)
 
 

@@ -155,7 +155,10 @@ def with_dtypes(case: Case, definition: Definition | None) -> list[Case]:
 
 def mismatch(case: Case, definition: Definition) -> str:
     """Why the ``OpDef`` does not admit these tensors; empty if it does."""
-    for role, given, declared in (("input", case.inputs, definition.inputs), ("output", case.outputs, definition.outputs)):
+    for role, given, declared in (
+        ("input", case.inputs, definition.inputs),
+        ("output", case.outputs, definition.outputs),
+    ):
         if len(given) > len(declared):
             names = ", ".join(each.name for each in declared)
             return f"{definition.op_type} has {len(declared)} {role}(s) ({names}), and the case gives {len(given)}."

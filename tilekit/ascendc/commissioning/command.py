@@ -48,7 +48,9 @@ def _function(args: argparse.Namespace) -> Any:
 def _commission(args: argparse.Namespace) -> int:
     func, attrs = _function(args), dict(args.attr)
     checks = [ascendc.tiles_add_up(args.covers, pad_bytes=args.pad_bytes)] if args.covers else []
-    cases = [ascendc.Case(*map(_tensors, text.partition("->")[::2]), attrs) for text in args.case]
+    cases = [
+        ascendc.Case(_tensors(ins), _tensors(outs), attrs) for ins, _, outs in (t.partition("->") for t in args.case)
+    ]
     failures = 0
     if fixed := [case for case in cases if not free_names(case)]:
         table = ascendc.commission(func, args.chip, fixed, checks)
@@ -58,7 +60,11 @@ def _commission(args: argparse.Namespace) -> int:
     templates: list[Any] = [case for case in cases if free_names(case)] if cases else [None]
     for template in templates:
         failure = ascendc.find_failure(func, args.chip, template, checks, max_elements=args.max_elements)
-        print(f"The smallest failure is {failure!r}" if failure else f"{template or 'Shapes (n,)'}: no boundary shape fails.")
+        print(
+            f"The smallest failure is {failure!r}"
+            if failure
+            else f"{template or 'Shapes (n,)'}: no boundary shape fails."
+        )
         failures += failure is not None
     return int(failures > 0)
 
@@ -71,7 +77,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("-I", "--include", action="append", default=[], metavar="FOLDER")
     about = "tensors as '8x2048:fp16;8x2048:fp16->8x2048:fp16'; an extent that is a name, as in 'rows,64', is searched"
     parser.add_argument("--case", action="append", default=[], metavar="INPUTS[->OUTPUTS]", help=about)
-    parser.add_argument("--attr", action="append", default=[], type=_attribute, metavar="NAME=VALUE", help="for each --case")
+    parser.add_argument(
+        "--attr", action="append", default=[], type=_attribute, metavar="NAME=VALUE", help="for each --case"
+    )
     parser.add_argument("--covers", metavar="FORMULA", help="the elements that the kernel visits, in the tiling fields")
     parser.add_argument("--pad-bytes", type=int, default=1, help="how far past the end the tiles may reach")
     parser.add_argument("--max-elements", type=int, default=2**33, help="the largest tensor to search")

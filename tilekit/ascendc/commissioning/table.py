@@ -114,4 +114,6 @@ def _column(values: Sequence[Any]) -> np.ndarray:
     low, high = min(integers, default=0), max(integers, default=0)
     if len(integers) == len(values) and (high < 2**63 or (low >= 0 and high < 2**64)):
         return np.array(values, np.int64 if high < 2**63 else np.uint64)
-    return np.array([np.nan if value is None else value for value in values], float if max(high, -low) <= 2**53 else object)
+    return np.array(
+        [np.nan if value is None else value for value in values], float if max(high, -low) <= 2**53 else object
+    )

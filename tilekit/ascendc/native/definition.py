@@ -112,7 +112,9 @@ def _combinations(tensors: list[Parameter]) -> Iterable[Combination]:
 
 
 def _signature(inputs: Sequence[int | None], outputs: Sequence[int | None]) -> str:
-    sides = [", ".join("any" if each is None else known_dtype(each).name for each in side) for side in (inputs, outputs)]
+    sides = [
+        ", ".join("any" if each is None else known_dtype(each).name for each in side) for side in (inputs, outputs)
+    ]
     return f"({sides[0]}) -> ({sides[1]})" if outputs else f"({sides[0]})"
 
 

@@ -60,7 +60,7 @@ class PlainStructs:
                 if child.tag == "template_type_param"
             )
             found = next(map(self._type_of, parameters), None)
-            self._named[signature] = found and self._layout(found, 0)
+            self._named[signature] = self._layout(found, 0) if found else None
         return self._named[signature]
 
     def sized(self, size: int) -> Layout | None:

@@ -12,7 +12,11 @@ from typing import Any
 
 Layout = list[Any]
 _CODES = {
-    **{(kind, width): code for kind, codes in (("i", "bhiq"), ("u", "BHIQ")) for width, code in zip((1, 2, 4, 8), codes)},
+    **{
+        (kind, width): code
+        for kind, codes in (("i", "bhiq"), ("u", "BHIQ"))
+        for width, code in zip((1, 2, 4, 8), codes)
+    },
     ("f", 2): "e",
     ("f", 4): "f",
     ("f", 8): "d",

@@ -180,7 +180,7 @@ class NativeFunction:
         shapes = [StorageShape(())] * count
         if self.definition:
             named = dict(zip((each.name for each in self.definition.inputs), inputs))
-            matching = self.definition.matching([tensor and tensor.dtype for tensor in inputs])
+            matching = self.definition.matching([tensor.dtype if tensor else None for tensor in inputs])
             for number, output in enumerate(declared):
                 choices[number] = [combination[len(self.definition.inputs) + number] for combination in matching]
                 if followed := named.get(output.shape_of):

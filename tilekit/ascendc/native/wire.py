@@ -24,9 +24,7 @@ def block(data: bytes) -> bytes:
     return words(len(data)) + data
 
 
-def node(
-    op_type: str, context: TilingContext, platform: int, outputs: Sequence[Tensor], attrs: Sequence[Any]
-) -> bytes:
+def node(op_type: str, context: TilingContext, platform: int, outputs: Sequence[Tensor], attrs: Sequence[Any]) -> bytes:
     """The part that tiling and inference share. `platform` is 0 for none, and else differs between chips."""
     parts = [block(op_type.encode()), block(context.name.encode()), words(platform), counted(context.instances)]
     for tensors in (context.inputs, outputs):

@@ -28,7 +28,7 @@ class Clear(Primitive):
 
 @dataclass(frozen=True)
 class Mmad(Primitive):
-    """``a @ b``, added to the result if it is also read, on whole fractals: the padding along K is multiplied too, so it must be zero."""
+    """``a @ b``, added to the result if that is also read. Padding along K is multiplied too, so it must be zero."""
 
     def duration(self, stage: Stage) -> Term:
         a, b = stage.reads[:2]
@@ -45,7 +45,7 @@ class Mmad(Primitive):
         a, b, total = reads[0], reads[1], writes[0].valid
         block = BLOCK_BYTES // a.valid.itemsize
         depth = -(-a.valid.shape[1] // block) * block
-        exact = np.float64 if total.dtype.kind == "i" else np.float32
+        exact: Any = np.float64 if total.dtype.kind == "i" else np.float32
         left, right = a.padded[: len(total), :depth].astype(exact), b.padded[:depth, : total.shape[1]].astype(exact)
         if len(reads) == 2:
             total[...] = 0

@@ -132,7 +132,9 @@ class Vector(Primitive):
                 repeats = ceildiv(shape[-1], per_block) * (BLOCK_BYTES / REPEAT_BYTES)
             else:
                 repeats = 1 if kind == "fold" else ceildiv(shape[-1], per_repeat)
-            rate = figure({"fold": "reduce_row_cycles", "reduce": "reduce_repeat_cycles"}.get(kind, "vector_repeat_cycles"))
+            rate = figure(
+                {"fold": "reduce_row_cycles", "reduce": "reduce_repeat_cycles"}.get(kind, "vector_repeat_cycles")
+            )
             total += product(shape[:-1]) * repeats * cycles_us(cycles * rate)
         return total + self._passes(reads, shapes) * cycles_us(instructions * figure("vector_issue_cycles"))
 
@@ -200,4 +202,4 @@ class Triangle(Primitive):
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
         tile = writes[0].valid
-        tile[~np.tri(*tile.shape, k=value(self.diagonal, at), dtype=bool)] = -np.inf
+        tile[~np.tri(len(tile), tile.shape[1], value(self.diagonal, at), bool)] = -np.inf

@@ -75,7 +75,8 @@ def masked(text: str, origin: str) -> Masked:
     resources = text[text.rfind("{-#") :] if "{-#" in text else ""
     # A blob's first four bytes are its alignment.
     blobs = dict(re.findall(r'(?<![\w.$-])([\w.$-]++)"?:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"', resources))
-    parts, literals, locations, done, position, depth = [], {}, {}, 0, 0, 0
+    literals: dict[str, Literal] = {}
+    parts, locations, done, position, depth = [], {}, 0, 0, 0
     while found := _PIECES.search(text, position):
         position, stand_in = found.end(), ""
         depth += bool(found["open"]) - bool(found["close"])

@@ -105,7 +105,12 @@ class _Function:
 
     def _replace(self, statement: Statement, lines: str, names: list[str]) -> None:
         for value, name in zip(statement.results, names):
-            if "#" not in value.name and name.startswith("%raised") and f"{name} = " in lines and names.count(name) == 1:
+            if (
+                "#" not in value.name
+                and name.startswith("%raised")
+                and f"{name} = " in lines
+                and names.count(name) == 1
+            ):
                 lines = re.sub(rf"{name}\b", value.name, lines)
                 continue
             uses = re.compile(rf"{re.escape(value.name)}(?![\w$.#-])")
@@ -138,5 +143,9 @@ def raised(module: Module) -> Raised:
     return Raised(
         "".join(parts) + module.text[done:],
         tuple(Match(*rest, bisect.bisect(breaks, start) + 1) for each in functions for start, *rest in each.matches),  # type: ignore[call-arg, arg-type]
-        tuple(NearMiss(bisect.bisect(breaks, at) + 1, check, why) for each in functions for at, check, why in sorted(each.misses)),
+        tuple(
+            NearMiss(bisect.bisect(breaks, at) + 1, check, why)
+            for each in functions
+            for at, check, why in sorted(each.misses)
+        ),
     )

@@ -49,7 +49,8 @@ class Reader:
         self._nest: Nest | None = None
         self._depth = 0
         self.inputs = [
-            self.b.input(value.name[1:], shape, value.dtype or "bool") for value, shape in zip(self.block.arguments, shapes)
+            self.b.input(value.name[1:], shape, value.dtype or "bool")
+            for value, shape in zip(self.block.arguments, shapes)
         ]
         if len(function.blocks) > 1 and not lenient:
             raise module.refusal(function, "it branches between blocks. Export a function with one block.")
@@ -78,7 +79,11 @@ class Reader:
     def _located(self, statement: Statement, error: Exception) -> _Located:
         if isinstance(error, _Located):
             return error
-        cause = str(error) if type(error) is ValueError or isinstance(error, TilekitError) else f"it is malformed ({error!r})"
+        cause = (
+            str(error)
+            if type(error) is ValueError or isinstance(error, TilekitError)
+            else f"it is malformed ({error!r})"
+        )
         advice = "" if cause.endswith(".") else ". Check the file with mlir-opt, or simplify this op."
         failure = _Located(str(self.module.refusal(statement, f"{cause:.400}{advice}")))
         failure.sizes = getattr(error, "sizes", ())
@@ -156,7 +161,9 @@ class Reader:
         return self.b.input(self.extra_inputs[-1], Tensor(result.shape, dtype).shape, dtype)
 
     def _loops(self, statement: Statement, args: list[Node], maps: named.Maps) -> list[Node]:
-        body = functools.partial(self.run, statement.blocks[0]) if statement.blocks else named.body_of(statement, self.b)
+        body = (
+            functools.partial(self.run, statement.blocks[0]) if statement.blocks else named.body_of(statement, self.b)
+        )
         self._nest = nest = Nest(self.b, args, maps)
         try:
             results = nest.results(body, len(statement.results))
@@ -182,7 +189,9 @@ def read_unbound(module: Module, function: Statement, lenient: bool = False) -> 
     primes = _primes(function)
     stand_ins = [prime * DIVISIBLE for prime in primes]
     supply = iter(stand_ins)
-    shapes = [tuple(next(supply) if size is None else size for size in each.shape) for each in function.blocks[0].arguments]
+    shapes = [
+        tuple(next(supply) if size is None else size for size in each.shape) for each in function.blocks[0].arguments
+    ]
     while True:
         try:
             return Reader(module, function, shapes, lenient), primes

@@ -73,7 +73,9 @@ def scalar_op(b: Builder, name: str, args: Sequence[Node], dtype: str, predicate
         return b.cast(_unsigned(b, args[0]), dtype)
     if short in _CASTS:
         x = b.map("bitwise_and", [b.scalar(1, args[0].dtype), args[0]]) if dtype == "bool" else args[0]
-        return b.map("negative", [b.cast(x, dtype)]) if x.dtype == "bool" else b.cast(x, dtype)  # i1's one bit is a sign
+        return (
+            b.map("negative", [b.cast(x, dtype)]) if x.dtype == "bool" else b.cast(x, dtype)
+        )  # i1's one bit is a sign
     match short, args:
         case "bitcast", [x]:
             return b.map("bitcast", [x], dtype)

@@ -212,7 +212,9 @@ class _Converter:
         name = op.op_name.data if isinstance(op, builtin.UnregisteredOp) else op.name
         attributes = {key: self.attribute(each) for key, each in (op.attributes | op.properties).items()}
         operands, results = (list(map(self.value, values)) for values in (op.operands, op.results))
-        return Statement(name, operands, results, attributes, self.blocks(op.regions), *self.parser.spans.get(op, (0, 0)))
+        return Statement(
+            name, operands, results, attributes, self.blocks(op.regions), *self.parser.spans.get(op, (0, 0))
+        )
 
 
 def parse(text: str, origin: str) -> Module:

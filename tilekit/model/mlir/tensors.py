@@ -33,8 +33,8 @@ def tensor_op(b: Builder, statement: Statement, args: Sequence[Node]) -> Node | 
     """The node for an op, or None for one that is not known. The value of a pad is its last argument."""
     given, (result, *_) = statement.attributes, statement.results
     match statement.name.removeprefix("tensor."), args:
-        case "empty", sizes:
-            return b.add("empty", (), filled(result.shape, iter(sizes)), str(result.dtype))
+        case "empty", _:
+            return b.add("empty", (), filled(result.shape, iter(args)), str(result.dtype))
         case "cast", [x]:
             return x
         case "dim", [x, axis]:
@@ -45,16 +45,17 @@ def tensor_op(b: Builder, statement: Statement, args: Sequence[Node]) -> Node | 
             return b.reshape(x, [math.prod(x.shape[axis] for axis in group) for group in given["reassociation"]])
         case "expand_shape", [x, *sizes]:
             return b.reshape(x, filled(result.shape, iter(sizes)) if sizes else _reshaped(x, result.shape))
-        case "reshape", [x, sizes]:
-            if sizes.op == "concat" and result.shape.count(None) > 1:
-                return b.reshape(x, filled([None] * sizes.size, (b.unbroadcast(b.nodes[each]) for each in sizes.args)))
+        case "reshape", [x, shape]:
+            if shape.op == "concat" and result.shape.count(None) > 1:
+                return b.reshape(x, filled([None] * shape.size, (b.unbroadcast(b.nodes[each]) for each in shape.args)))
             return b.reshape(x, _reshaped(x, result.shape))
         case "extract_slice", [x, *rest]:
             part = b.slice(x, _spans(statement, rest))
-            sizes = iter(part.shape)  # axes of length 1 may be dropped
-            dropping = len(result.shape) < len(part.shape)
-            kept = (size or next(n for n in sizes if n > 1) for size in result.shape) if dropping else part.shape
-            return b.reshape(part, _reshaped(part, result.shape) if result.shape.count(None) < 2 else list(kept))
+            kept: list[int] = []
+            for length in part.shape:  # axes of length 1 may be dropped
+                spare = len(part.shape) > len(result.shape) and result.shape[len(kept) : len(kept) + 1] != (1,)
+                kept += [length] * (length > 1 or not spare)
+            return b.reshape(part, kept if result.shape.count(None) > 1 else _reshaped(part, result.shape))
         case "insert_slice", [patch, x, *rest]:
             return b.update(x, patch, _spans(statement, rest))
         case "extract", [x, *indices]:
@@ -76,4 +77,6 @@ def tensor_op(b: Builder, statement: Statement, args: Sequence[Node]) -> Node | 
 
 def _spans(statement: Statement, operands: Sequence[Node]) -> list[tuple[int, ...]]:
     dynamic = iter(operands)
-    return list(zip(*(filled(statement.attributes[f"static_{part}"], dynamic) for part in ("offsets", "sizes", "strides"))))
+    return list(
+        zip(*(filled(statement.attributes[f"static_{part}"], dynamic) for part in ("offsets", "sizes", "strides")))
+    )

@@ -36,7 +36,12 @@ class Writer:
     """Writes the lines that compute nodes, from the `known` values of the source and with names from `fresh`."""
 
     def __init__(
-        self, reader: Reader, primes: Sequence[int], known: dict[str, Value], instead: dict[str, Node], fresh: Iterator[str]
+        self,
+        reader: Reader,
+        primes: Sequence[int],
+        known: dict[str, Value],
+        instead: dict[str, Node],
+        fresh: Iterator[str],
     ) -> None:
         self.reader, self.primes, self.known, self.instead, self.fresh = reader, primes, known, instead, fresh
         self.lines: list[str] = []
@@ -85,7 +90,12 @@ class Writer:
         if ("size", size) not in self._written:
             for value, shape in zip(self.reader.block.arguments, self.reader.shapes):
                 for axis, own in enumerate(shape):
-                    if value.shape[axis] is None and own > DIVISIBLE and size % own == 0 and own // DIVISIBLE in self.primes:
+                    if (
+                        value.shape[axis] is None
+                        and own > DIVISIBLE
+                        and size % own == 0
+                        and own // DIVISIBLE in self.primes
+                    ):
                         index = self.add(f"arith.constant {axis} : index", "index").name
                         found = self.add(f"tensor.dim {value.name}, {index} : {value.type_text}", "index")
                         if size > own:
@@ -100,7 +110,9 @@ class Writer:
 
     def _empty(self, node: Node) -> Written:
         kind = self.type_of(node.shape, node.dtype)
-        if self.primes and any(size >= 7919 * DIVISIBLE // 4 and isinstance(self._size(size), int) for size in node.shape):
+        if self.primes and any(
+            size >= 7919 * DIVISIBLE // 4 and isinstance(self._size(size), int) for size in node.shape
+        ):
             raise Unwritable("one of its dynamic sizes is no multiple of an argument's")
         dynamic = [size for size in map(self._size, node.shape) if isinstance(size, str)]
         return self.add(f"tensor.empty({', '.join(dynamic)}) : {kind}", kind)
@@ -111,7 +123,9 @@ class Writer:
             return self.add(f"tensor.collapse_shape {x.name} {groups} : {x.type_text} into {kind}", kind)
         if len(old) < len(new) and (groups := _groups(new, old)) is not None:
             sizes = ", ".join(map(str, map(self._size, new)))
-            return self.add(f"tensor.expand_shape {x.name} {groups} output_shape [{sizes}] : {x.type_text} into {kind}", kind)
+            return self.add(
+                f"tensor.expand_shape {x.name} {groups} output_shape [{sizes}] : {x.type_text} into {kind}", kind
+            )
         flat = (math.prod(old),)
         return self._reshape(self._reshape(x, old, flat, dtype), flat, new, dtype)
 
@@ -138,7 +152,9 @@ class Writer:
             if combine not in _NEUTRAL or (combine != "logical_and" and not is_float(node.dtype)):
                 raise Unwritable(f"it shares an op with a reduction of {node.dtype}, which cannot be written back")
             start = self._constant(_NEUTRAL[combine], node.dtype)
-            result = self.add(f"linalg.fill ins({start} : {element}) outs({result}) -> {result.type_text}", result.type_text)
+            result = self.add(
+                f"linalg.fill ins({start} : {element}) outs({result}) -> {result.type_text}", result.type_text
+            )
         names = [next(self.fresh) for _ in range(len(tensors) + 1)]
         supply, body = iter(names), []
 
@@ -152,20 +168,30 @@ class Writer:
         if node.op == "matmul":
             space.append(args[0].shape[-1])
             loops = [[*range(rank - 1), rank], [*range(rank - 2), rank, rank - 1], list(range(rank))]
-            wide = [x if arg.dtype == node.dtype else computed("cast", [x], arg.dtype)[0] for x, arg in zip(values, args)]
+            wide = [
+                x if arg.dtype == node.dtype else computed("cast", [x], arg.dtype)[0] for x, arg in zip(values, args)
+            ]
             values = computed("multiply", wide, node.dtype)
         if combine is not None:
             values = computed(combine, values + names[-1:], node.dtype)
         elif node.op not in ("broadcast", "scalar"):
             values = computed(node.op, values, args[-1].dtype if args else node.dtype)
         every = _listed(f"d{loop}" for loop in range(len(space)))
-        indices = [[f"d{d}" if n == space[d] else "0" for d, n in zip(own, x.shape)] for own, x in zip(loops, (*tensors, node))]
+        indices = [
+            [f"d{d}" if n == space[d] else "0" for d, n in zip(own, x.shape)] for own, x in zip(loops, (*tensors, node))
+        ]
         maps = _listed(f"affine_map<({every}) -> ({_listed(each)})>" for each in indices)
         kinds = _listed('"parallel"' if f"d{loop}" in indices[-1] else '"reduction"' for loop in range(len(space)))
         ins = f" ins({_listed(x.name for x in inputs)} : {_listed(x.type_text for x in inputs)})" if inputs else ""
         header = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}{ins} outs({result}) {{"
         block = _listed(f"{name}: {_TYPES[x.dtype]}" for name, x in zip(names, (*tensors, node)))
-        lines = [header, f"^bb0({block}):", *body, f"  linalg.yield {values[0]} : {element}", f"}} -> {result.type_text}"]
+        lines = [
+            header,
+            f"^bb0({block}):",
+            *body,
+            f"  linalg.yield {values[0]} : {element}",
+            f"}} -> {result.type_text}",
+        ]
         return self.add("\n".join(lines), result.type_text)
 
     def _scalar_text(self, op: str, operands: list[str], source: str, dtype: str) -> str:
