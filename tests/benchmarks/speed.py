@@ -43,7 +43,9 @@ def peer(python, name, size):
     with tempfile.TemporaryDirectory() as folder:
         command = [python, (HERE / "peers" / name / "bench.py").resolve(), str(size)]
         lines = [subprocess.check_output(command, text=True, cwd=folder).splitlines()[-1] for _ in range(3)]
-    return [statistics.median(float(re.search(rf" {key}=([\d.]+)", x)[1]) for x in lines) for key in ("cpu_s", "per_cpu_s")]
+    return [
+        statistics.median(float(re.search(rf" {key}=([\d.]+)", x)[1]) for x in lines) for key in ("cpu_s", "per_cpu_s")
+    ]
 
 
 def cube(size, **fix):
@@ -71,19 +73,43 @@ def searching(options):
     bases = dict.fromkeys(("base_m", "base_n", "base_k"), range(16, 513, 16))
     axes = bases | dict.fromkeys(("step_ka", "step_kb"), (1, 2, 4, 8)) | dict.fromkeys(("db_l0a", "db_l0b"), (1, 2))
     grids = []
-    ours = seconds(lambda _: grids.append(tk.explore(tk.ops.matmul(4096, 4096, 4096, "fp16"), CHIP, fix={"cores": 1}, **axes).feasible))
+    ours = seconds(
+        lambda _: grids.append(
+            tk.explore(tk.ops.matmul(4096, 4096, 4096, "fp16"), CHIP, fix={"cores": 1}, **axes).feasible
+        )
+    )
     for which, count in (("all tilings", grids[0].size), ("only those that fit", int(grids[0].sum()))):
         rate = count / ours
-        row(f"`explore`, {which}", f"{rate:,.0f} a second", f"AccelForge {mappings:,.0f}", f"{rate / mappings:.1f}× more", "5×")
+        row(
+            f"`explore`, {which}",
+            f"{rate:,.0f} a second",
+            f"AccelForge {mappings:,.0f}",
+            f"{rate / mappings:.1f}× more",
+            "5×",
+        )
 
 
 def reading():
     for cores in (24, 1):
-        rate = tk.timeline(small_tiles(4096, cores)).sizes["event"] / seconds(tk.timeline, lambda n=cores: small_tiles(4096, n))
+        rate = tk.timeline(small_tiles(4096, cores)).sizes["event"] / seconds(
+            tk.timeline, lambda n=cores: small_tiles(4096, n)
+        )
         ratio = f"{rate / MSKPP_EVENTS_A_SECOND:.0f}× more"
-        row(f"`timeline`, {cores} core{'s' * (cores > 1)}", f"{rate:,.0f} events a second", "msKPP 20,000 (stated)", ratio, "50×")
+        row(
+            f"`timeline`, {cores} core{'s' * (cores > 1)}",
+            f"{rate:,.0f} events a second",
+            "msKPP 20,000 (stated)",
+            ratio,
+            "50×",
+        )
     large, small = (seconds(tk.simulate, lambda size=size: small_tiles(size)) for size in (8192, 1024))
-    row("`simulate` 8192³, 64³ tiles", f"{large * 1e3:.1f} ms", f"1024³ {small * 1e3:.1f} ms", f"{large / small:.1f}× as long", "3×")
+    row(
+        "`simulate` 8192³, 64³ tiles",
+        f"{large * 1e3:.1f} ms",
+        f"1024³ {small * 1e3:.1f} ms",
+        f"{large / small:.1f}× as long",
+        "3×",
+    )
     x = np.random.default_rng(0).normal(size=(4096, 4096)).astype("float32")
     a = x[:2048, :2048].copy()
 
@@ -96,7 +122,10 @@ def reading():
         (tk.ops.softmax(x.shape, "float16"), [x], softmax),
     ):
         halves = [each.astype("float16") for each in inputs]
-        ours, theirs = seconds(lambda plan, given=halves: tk.execute(plan, *given), lambda op=op: tk.solve(op, CHIP)), seconds(plain)
+        ours, theirs = (
+            seconds(lambda plan, given=halves: tk.execute(plan, *given), lambda op=op: tk.solve(op, CHIP)),
+            seconds(plain),
+        )
         row(f"`execute` {op}", f"{ours:.2f} s", f"NumPy {theirs:.2f} s", f"{ours / theirs:.1f}× as long", "10×")
 
 
@@ -109,18 +138,26 @@ def interactive():
 
     row("dashboard redraw", f"{seconds(drag, slider) * 1e3:.0f} ms", "", "", "300 ms")
     body = (HERE.parent / "model/corpus/torch_softmax_r2.mlir").read_text().splitlines()
-    first, last = next(n for n, x in enumerate(body) if "func.func" in x), next(n for n, x in enumerate(body) if "return" in x)
+    first, last = (
+        next(n for n, x in enumerate(body) if "func.func" in x),
+        next(n for n, x in enumerate(body) if "return" in x),
+    )
     result = body[last].split()[1][1:]
     for lines in (2000, 20_000):
         count, block = lines // (last - first - 1) + 1, "\n".join(body[first + 1 : last])
-        parts = [re.sub(r"%(\w+)", rf"%v{n}_\1", block).replace(f"%v{n}_arg0", f"%v{n - 1}_{result}" if n else "%arg0") for n in range(count)]
+        parts = [
+            re.sub(r"%(\w+)", rf"%v{n}_\1", block).replace(f"%v{n}_arg0", f"%v{n - 1}_{result}" if n else "%arg0")
+            for n in range(count)
+        ]
         text = "\n".join([*body[: first + 1], *parts, body[last].replace("%", f"%v{count - 1}_"), *body[last + 1 :]])
         ours = seconds(lambda _, text=text: (tk.mlir.load(text), tk.mlir.raise_softmax(text)))
         row(f"load and raise {lines:,} lines of MLIR", f"{ours:.1f} s", "", "", "5 s" if lines == 2000 else "linear")
     registry = ascendc.OpTilingRegistry()
     registry.LoadTilingLibrary(ascendc.EXAMPLES / "add_custom_cpp")
     cases = [ascendc.Case([((n, 8), "float16")] * 2) for n in range(1, 2001)]
-    ours = seconds(lambda _: ascendc.commission(registry.GetTilingFunc("AddCustom"), CHIP, cases), clock=time.perf_counter)
+    ours = seconds(
+        lambda _: ascendc.commission(registry.GetTilingFunc("AddCustom"), CHIP, cases), clock=time.perf_counter
+    )
     row("`commission`, C++ (wall clock)", f"{len(cases) / ours:,.0f} cases a second", "", "", "1,000")
 
 

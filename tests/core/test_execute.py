@@ -91,3 +91,9 @@ def test_floats_sort_by_their_bits(variant):
     x = np.array([np.nan, 0.0, -np.inf, -0.0, -np.nan, np.inf, 1], "float32")
     plan = tk.solve(tk.ops.sort(7, "float32"), "950PR", fix={"variant": variant})
     assert tk.execute(plan, x)["indices"].values.tolist() == [4, 2, 3, 1, 6, 5, 0]
+
+
+def test_tiny_results_round_to_float16_as_in_numpy():
+    x = np.concatenate([np.arange(-4100, 4100) * 2.0**-26, [np.nan, np.inf, 1 / 3]]).astype("float32")
+    y = tk.execute(tk.solve(tk.ops.cast(x.shape, "float32", out_dtype="float16"), "910B1"), x).y
+    assert y.values.tobytes() == x.astype("float16").tobytes()

@@ -10,9 +10,6 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-import ml_dtypes
-
-from tilekit.hardware.dtypes import numpy_dtype
 from tilekit.model.builder import Builder
 from tilekit.model.indexing import Element, Follower, Position, any_element, finest, joined, laid_out
 from tilekit.model.meaning import is_elementwise
@@ -22,6 +19,8 @@ from tilekit.model.node import Node, holds, is_float
 SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}
 MAX_TERMS = 8  # steps taken to expand a sum of terms
 NEARBY = 4  # how many elementwise ops may hide a sum of exponentials from the report of near misses
+
+_LOWEST = {"float16": -65504, "bfloat16": -3.3895e38, "float32": -3.4028e38, "float64": -1.7976e308}
 
 Term = tuple[int, Element]
 
@@ -275,8 +274,7 @@ def _is_scalar(element: Element, value: float) -> bool:
 def _never_wins(start: Node, maximum: Node) -> bool:
     if start.op != "scalar":
         return False
-    lowest = float(ml_dtypes.finfo(numpy_dtype(maximum.dtype)).min)
-    return start.detail <= lowest or (maximum.op == "fmax" and math.isnan(start.detail))
+    return start.detail <= _LOWEST.get(maximum.dtype, -math.inf) or (maximum.op == "fmax" and math.isnan(start.detail))
 
 
 def raised_node(builder: Builder, match: Found, renamed: Mapping[str, str]) -> Node:

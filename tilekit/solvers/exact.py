@@ -19,7 +19,8 @@ from tilekit.solvers.space import ROOT, Rows, Space
 TOLERANCE = 0.01  # a large search stops once it has proven this gap
 SMALL_SPACE = 30_000  # tilings; a search that seems to have no more goes on until the gap is 0
 MAX_BOUNDED = 600_000
-MAX_SCHEDULED = 256
+MAX_SCHEDULED = 128
+WIDE_GAP, MAX_SCHEDULED_WIDE = 0.03, 1024  # while the gap is wider, the search may schedule this many
 MAX_SCHEDULED_SMALL = 4096
 _FIRST_WIDTH, _MAX_WIDTH = 512, 32768  # rows that one depth grows to in a round
 _GROWTH = 3  # of the width, each round
@@ -119,12 +120,14 @@ def exact(spaces: Sequence[Space], tally: Tally) -> float:
     while True:
         small = sum(tree.size for tree in trees) <= SMALL_SPACE
         tolerance = 0 if small else TOLERANCE * (1 - 1e-6)
-        proven = min((tree.lowest for tree in trees), default=math.inf) >= tally.cost / (1 + tolerance + _ROUNDING)
-        spent = tally.scored >= (MAX_SCHEDULED_SMALL if small else MAX_SCHEDULED)
+        lowest = min((tree.lowest for tree in trees), default=math.inf)
+        proven = lowest >= tally.cost / (1 + tolerance + _ROUNDING)
+        wide = lowest * (1 + WIDE_GAP) < tally.cost
+        spent = tally.scored >= (MAX_SCHEDULED_SMALL if small else MAX_SCHEDULED_WIDE if wide else MAX_SCHEDULED)
         bounded = sum(tree.bounded for tree in trees)
         if proven or (tally.best and (spent or bounded >= MAX_BOUNDED)) or bounded >= 10 * MAX_BOUNDED:
             break
         width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 32)
         for tree in sorted(trees, key=lambda each: each.lowest):
             tree.dive(width, schedules, tolerance)
-    return min((tree.lowest for tree in trees), default=math.inf)
+    return lowest

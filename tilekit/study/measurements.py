@@ -14,10 +14,12 @@ from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import Chip
 from tilekit.hardware.dtypes import dtype_name
-from tilekit.kernel.op import Op
+from tilekit.kernel.expr import value
+from tilekit.kernel.op import Op, kernels
 from tilekit.ops.pointwise import gelu_formula, scalar_add
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting, setting_for
+from tilekit.sim.sharing import overflow
 from tilekit.solvers.solve import solve
 from tilekit.study import profiles
 from tilekit.study.tables import column_name, read_table, with_plain_numbers
@@ -122,7 +124,14 @@ def case_of(row: Mapping[str, str], chip: Chip | None = None) -> Case:
     if state not in ("cold", "warm", "in_model"):
         raise unknown("l2_state", state, ("cold", "warm", "in_model"))
     budget = {"UB": "physical"} if tiled else None  # a kernel that ran did fit
-    return Case(op, setting_for(on, budget, "warm" if state == "warm" else "cold"), fix)
+    return Case(op, setting_for(on, budget, _in_model(op, on) if state == "in_model" else state), fix)
+
+
+def _in_model(op: Op, chip: Chip) -> dict[str, float]:
+    """An earlier kernel may have left an activation in L2, so half of what fits counts as there. Weights do not."""
+    tensors, figures = kernels(op, chip)[0].tensors.values(), setting_for(chip).figures
+    share = 0.5 * (1 - value(overflow(sum(each.bytes for each in tensors if each.role != "workspace")), figures))
+    return {each.name: share for each in tensors if each.role == "input" and each.name not in ("b", "bias", "weight")}
 
 
 class _Cells(dict[str, str]):

@@ -188,7 +188,13 @@ class Vector(Primitive):
         return ceildiv(rows, maximum(1, TMP_BYTES // self.row_bytes))
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
-        writes[0].valid[...] = evaluate(self.formula, {number: read.valid for number, read in enumerate(reads)})
+        result = evaluate(self.formula, {number: read.valid for number, read in enumerate(reads)})
+        if writes[0].valid.dtype == np.float16 and result.dtype == np.float32:
+            # NumPy is slow to round to a subnormal. Adding 0.75 rounds to the same grid, ties to even.
+            size = np.abs(result)
+            if (tiny := size < 2**-14).sum() > tiny.size // 16:
+                result = np.copysign(size + (nudge := tiny * np.float32(0.75)) - nudge, result)
+        writes[0].valid[...] = result
 
 
 @dataclass(frozen=True)
