@@ -11,6 +11,9 @@ from typing import Any
 
 from tilekit.errors import TilekitError
 
+_IN_CLONE = Path(__file__).parents[1] / "datasets"
+DATASETS = _IN_CLONE if _IN_CLONE.with_name("pyproject.toml").is_file() else Path(__file__).parent / "study" / "data"
+
 PathLike = str | os.PathLike[str]
 
 

@@ -8,7 +8,6 @@ import gzip
 import random
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from tilekit.ascendc.logs import AscendCWarning
 from tilekit.ascendc.matmul import BatchMatmulTiling, MatmulApiTiling, MultiCoreMatmulTiling
 from tilekit.ascendc.tilings import TCubeTiling
 from tilekit.errors import TilekitError, unknown, whole
+from tilekit.files import DATASETS
 from tilekit.frozen import FrozenDict
 from tilekit.kernel.expr import up
 from tilekit.sim.plan import Plan
@@ -30,14 +30,12 @@ if TYPE_CHECKING:
 __all__ = ["by_family", "compare"]
 
 TOLERANCE = 0.02
-_PACKAGE = Path(__file__).parents[1]
 
 
 @functools.cache
 def table(name: str) -> tuple[FrozenDict[Any], ...]:
     """The rows of one table of ``datasets/host_api``. Whole numbers are ints, and empty cells are None."""
-    folders = [root / "datasets" / "host_api" for root in (_PACKAGE, _PACKAGE.parent)]  # installed, or a clone
-    files = {file.name.removesuffix(".csv.gz"): file for folder in folders for file in folder.glob("*.csv.gz")}
+    files = {file.name.removesuffix(".csv.gz"): file for file in DATASETS.glob("host_api/*.csv.gz")}
     if name not in files:
         raise unknown("table", name, files)
     with gzip.open(files[name], "rt", encoding="utf-8") as file:

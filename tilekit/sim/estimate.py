@@ -143,33 +143,26 @@ class _PhaseBounds:
         if any(map(kernel.enumerated, self._dealt)) or fed[0].primitive.hold(fed[0], 1) != 1:
             return 0
         ahead = kernel.buffers[target.name].copies * self._first(kernel.durations[fed[0].name])
-        skipped = maximum(*kernel.derived(reuse)[reader.name].skipped.values())
-        return where(skipped, 0, self.busy[fed[0].name] - self._sums.on_first_core(writers[0], 1) * ahead)
+        held = self.busy[fed[0].name] - self._sums.on_first_core(writers[0], 1) * ahead
+        return where(self._ever_skipped(reader), 0, held)
 
     def _detour(self, writers: list[Stage], reader: Stage) -> Term:
         """Another buffer that is filled after this one and read before it, on the same pipes, is waited for too."""
         writer, order = writers[0], self._stages.index
-        between = self._stages[order(writer) + 1 : order(reader)]
-        for fill, drain in itertools.combinations(between, 2):
-            beside = [(each.queue, each.loops) for each in (fill, drain)] == [
-                (s.queue, s.loops) for s in (writer, reader)
-            ]
-            if (
-                beside
-                and len(writers) == 1
-                and writer.fresh
-                and _sure(reader)
-                and self._kernel.graph.has_edge(fill.name, drain.name)
-            ):
-                if any(each.primitive.hold(each, 1) != 1 for each in (drain, reader)) or writer.queue == reader.queue:
+        if len(writers) > 1 or not (writer.fresh and _sure(reader)) or writer.queue == reader.queue:
+            return 0
+        for fill, drain in itertools.combinations(self._stages[order(writer) + 1 : order(reader)], 2):
+            beside = all((a.queue, a.loops) == (b.queue, b.loops) for a, b in ((fill, writer), (drain, reader)))
+            if beside and self._kernel.graph.has_edge(fill.name, drain.name):
+                if any(each.primitive.hold(each, 1) != 1 for each in (drain, reader)):
                     return 0
-                skips = (
-                    skip
-                    for each in (writer, reader)
-                    for skip in self._kernel.derived(reuse)[each.name].skipped.values()
-                )
-                return where(maximum(*skips), 0, sum(self.busy[each.name] for each in (fill, drain, reader)))
+                # On a trip that skips the fill, the drain runs ahead.
+                waited = self.busy[fill.name] + where(self._ever_skipped(fill), 0, self.busy[drain.name])
+                return where(self._ever_skipped(writer, reader), 0, waited + self.busy[reader.name])
         return 0
+
+    def _ever_skipped(self, *stages: Stage) -> Term:
+        return maximum(*(skip for each in stages for skip in self._kernel.derived(reuse)[each.name].skipped.values()))
 
     def _at(self, end: str) -> Callable[[Term], Term]:
         """A function that puts in the sizes of the "first" or "last" tile of core 0."""

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from tilekit import ops
 from tilekit.errors import unknown, whole
+from tilekit.files import DATASETS
 from tilekit.kernel.op import Op
 
 if TYPE_CHECKING:
     from tilekit.model.model import Model
 
 __all__ = ["path", "transformer_layer", "workloads"]
-_IN_WHEEL, _IN_CLONE = Path(__file__).with_name("data"), Path(__file__).parents[2] / "datasets"
-_FOLDER = _IN_CLONE if (_IN_CLONE.parent / "pyproject.toml").is_file() else _IN_WHEEL
 _TOKENS = {"prefill": 2048, "decode": 16}
 
 
@@ -28,7 +27,7 @@ def path(name: str) -> Path:
     >>> tk.datasets.path("kernels_tiled").name
     'kernels_tiled.csv'
     """
-    found = {file.name.split(".")[0]: file for file in sorted(_FOLDER.rglob("*.csv*"))}
+    found = {file.name.split(".")[0]: file for file in sorted(DATASETS.rglob("*.csv*"))}
     if name not in found:
         raise unknown("table", name, found)
     return found[name]
