@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tilekit.ascendc.buffers import ContinuousVector, TilingData
 from tilekit.ascendc.builder import ContextBuilder
-from tilekit.ascendc.commissioning import Case, commission, find_failure, tiles_add_up, workspace_holds
+from tilekit.ascendc.commissioning import Case, Outcome, commission, find_failure, tiles_add_up, workspace_holds
 from tilekit.ascendc.context import TilingContext
 from tilekit.ascendc.enums import (
     GRAPH_FAILED,
@@ -85,7 +85,6 @@ __all__ = [
     "AscendCWarning",
     "BatchMatmulTiling",
     "Case",
-    "Case",
     "ContextBuilder",
     "ContinuousVector",
     "CoreMemType",
@@ -164,10 +163,6 @@ __all__ = [
     "commission",
     "find_failure",
     "tiles_add_up",
-    "commission",
-    "find_failure",
-    "tiles_add_up",
     "tiling_func",
-    "workspace_holds",
     "workspace_holds",
 ]

@@ -45,7 +45,7 @@ class _Lowering:
             method,
             fuse,
         )
-        roots = [root for name in fix for root in (name, str(name).partition("_")[2]) if root in model.nodes]
+        roots = [root for name in fix for root in (name, str(name).partition("_")[2]) if root in model._nodes]
         self.graph = Graph(model, roots)
         self.done: set[str] = set()
         self._options: dict[tuple[str, bool], list[Step]] = {}
@@ -176,7 +176,7 @@ def solve_model(
     model: Model, setting: Setting, fix: Mapping[str, Any] | None, objective: str, method: Method, fuse: bool
 ) -> ModelPlan:
     """Kernels are chosen in program order, each under the state of L2 that those before it leave."""
-    if model.unbound is not None and any(None in model.shape_of(name) for name in model.inputs):
+    if model._unbound is not None and any(None in model.shape_of(name) for name in model.inputs):
         shapes = ", ".join(str(model.shape_of(name)).replace("None", "?") for name in model.inputs)
         raise TilekitError(f"The model's sizes are dynamic. Fix them first, with model.bind({shapes}).")
     fix = {} if fix is None else fix

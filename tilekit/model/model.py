@@ -58,16 +58,16 @@ class Model(Shown):
     [array([2., 2.], dtype=float32)]
     """
 
-    nodes: FrozenDict[Node]
+    _nodes: FrozenDict[Node]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: FrozenDict[np.ndarray]
-    unbound: Unbound | None = None
+    _unbound: Unbound | None = None
 
     def shape_of(self, name: str) -> tuple[int | None, ...]:
         """The shape of a node's tensor, with None for each dynamic size."""
-        shape = self.nodes[name].shape
-        return tuple(None if self.unbound and self.unbound.is_dynamic(size) else size for size in shape)
+        shape = self._nodes[name].shape
+        return tuple(None if self._unbound and self._unbound.is_dynamic(size) else size for size in shape)
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -75,10 +75,10 @@ class Model(Shown):
         import networkx as nx
 
         graph = nx.DiGraph(inputs=self.inputs, outputs=self.outputs)
-        for name, node in self.nodes.items():
+        for name, node in self._nodes.items():
             if node.op == "scalar" and name not in self.outputs:
                 continue
-            args = [self.nodes[arg] for arg in node.args]
+            args = [self._nodes[arg] for arg in node.args]
             scalars = tuple(arg.detail for arg in args if arg.op == "scalar")
             graph.add_node(name, op=node.op, shape=self.shape_of(name), dtype=node.dtype, scalars=scalars)
             if node.op in ("softmax", "log_softmax"):
@@ -109,13 +109,13 @@ class Model(Shown):
             wanted = self.shape_of(name)
             if len(shape) != len(wanted) or any(size not in (None, given) for size, given in zip(wanted, shape)):
                 raise TilekitError(f"The input {name} must have the shape {wanted}, not {shape}.".replace("None", "?"))
-        return self.unbound.rebuild(shapes) if self.unbound else self
+        return self._unbound.rebuild(shapes) if self._unbound else self
 
     def _check_count(self, count: int) -> None:
         if count != len(self.inputs):
             raise TilekitError(f"The model takes {len(self.inputs)} inputs ({', '.join(self.inputs)}), not {count}.")
 
-    def arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The inputs by name, each in its node's dtype."""
         for name in named:
             if name not in self.inputs:
@@ -124,7 +124,7 @@ class Model(Shown):
                 raise TilekitError(f"The input {name} is given twice, by position and by name. Give it once.")
         self._check_count(len(inputs) + len(named))
         given = {**dict(zip(self.inputs, inputs)), **named}
-        return {name: _as_array(self.nodes[name], given[name]) for name in self.inputs}
+        return {name: _as_array(self._nodes[name], given[name]) for name in self.inputs}
 
     def evaluate(self, /, *inputs: Any, **named_inputs: Any) -> list[np.ndarray]:
         """Run the model with NumPy. The inputs bind any dynamic sizes.
@@ -134,9 +134,9 @@ class Model(Shown):
         list of numpy.ndarray
             One for each output.
         """
-        arrays = self.arrays(inputs, named_inputs)
+        arrays = self._arrays(inputs, named_inputs)
         model = self.bind(*arrays.values())
-        return [np.array(each) for each in evaluate(model.nodes, {**model.weights, **arrays}, model.outputs)]
+        return [np.array(each) for each in evaluate(model._nodes, {**model.weights, **arrays}, model.outputs)]
 
     def raised(self) -> Model:
         """The model with each spelled-out softmax and log-softmax as one node.
@@ -150,11 +150,11 @@ class Model(Shown):
         """
         from tilekit.model.softmax import raise_model
 
-        if self.unbound is None:
+        if self._unbound is None:
             return raise_model(self)
         static = raise_model(self)
-        unbound = Unbound(self.unbound.stand_ins, self._bind_and_raise)
-        return Model(static.nodes, static.inputs, static.outputs, static.weights, unbound)
+        unbound = Unbound(self._unbound.stand_ins, self._bind_and_raise)
+        return Model(static._nodes, static.inputs, static.outputs, static.weights, unbound)
 
     def _bind_and_raise(self, shapes: Sequence[Shape]) -> Model:
         return self.bind(*shapes).raised()
@@ -162,7 +162,7 @@ class Model(Shown):
     @cached_property
     def _identity(self) -> str:
         # As JSON, so that NaN equals NaN.
-        return json.dumps([list(self.nodes.values()), self.inputs, self.outputs])
+        return json.dumps([list(self._nodes.values()), self.inputs, self.outputs])
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -177,9 +177,9 @@ class Model(Shown):
     def __repr__(self) -> str:
         def typed(name: str) -> str:
             sizes = ", ".join(str(size or "?") for size in self.shape_of(name))
-            return f"{self.nodes[name].dtype}[{sizes}]"
+            return f"{self._nodes[name].dtype}[{sizes}]"
 
-        ops = collections.Counter(node.op for node in self.nodes.values() if node.args)
+        ops = collections.Counter(node.op for node in self._nodes.values() if node.args)
         inputs = ", ".join(f"{name}: {typed(name)}" for name in self.inputs)
         counts = ", ".join(f"{count} {op}" for op, count in ops.most_common())
         return f"Model({inputs}) -> {', '.join(map(typed, self.outputs))}\n  {counts or 'no ops'}"
@@ -209,7 +209,7 @@ def finish(builder: Builder, inputs: Iterable[str], outputs: Iterable[str], unbo
 def model_to_json(model: Model) -> dict[str, Any]:
     """A model with no dynamic sizes as plain data, weights included."""
     weights = {name: base64.b64encode(array.tobytes()).decode() for name, array in model.weights.items()}
-    return {"nodes": list(model.nodes.values()), "inputs": model.inputs, "outputs": model.outputs, "weights": weights}
+    return {"nodes": list(model._nodes.values()), "inputs": model.inputs, "outputs": model.outputs, "weights": weights}
 
 
 def tupled(value: Any) -> Any:

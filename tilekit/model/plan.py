@@ -92,7 +92,7 @@ class ModelPlan(Shown):
 
     @functools.cached_property
     def graph(self) -> nx.DiGraph:
-        graph, nodes = nx.DiGraph(chip=self.chip), self.model.nodes
+        graph, nodes = nx.DiGraph(chip=self.chip), self.model._nodes
         givers = {each.root: each.name for each in self._launches}
         for each in self._launches:
             op = each.plan.op.name if each.plan else nodes[each.root].op
@@ -130,7 +130,7 @@ def model_plan_from(record: Mapping[str, Any], origin: PathLike) -> ModelPlan:
         for each in record["kernels"]:
             feeds = FrozenDict({name: Feed(*tupled(feed)) for name, feed in each["feeds"].items()})
             for name in (each["root"], *(feed.node for feed in feeds.values())):
-                if name not in model.nodes:
+                if name not in model._nodes:
                     raise ValueError(f"it has no tensor {name!r}.")
             plan = each["plan"] and plan_from(each["plan"], origin)
             figures = float(each["time_us"]), int(each["gm_bytes"])

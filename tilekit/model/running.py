@@ -53,7 +53,7 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
     simulated = {key: results.simulate(kernel) for key, kernel in runs.items()}
     for each in plan._launches:
         if each.plan is None:
-            written = min(plan.model.nodes[each.root].bytes, each.gm_bytes // 2)
+            written = min(plan.model._nodes[each.root].bytes, each.gm_bytes // 2)
             traffic[[paths.index("GM>UB"), paths.index("UB>GM")]] += each.gm_bytes - written, written
             totals["bound_us"] += each.time_us
             totals["hbm_bytes"] += each.gm_bytes
@@ -129,31 +129,31 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
     import xarray as xr
 
     model = plan.model
-    values = {**model.weights, **model.arrays(inputs, named)}
+    values = {**model.weights, **model._arrays(inputs, named)}
     model.bind(*(values[name] for name in model.inputs))
     given = {each.root for each in plan._launches}
 
     def sources(names: Iterable[str]) -> set[str]:
         names = list(names)
-        return given & {*names, *(arg for node in ancestry(model.nodes, names, given) for arg in node.args)}
+        return given & {*names, *(arg for node in ancestry(model._nodes, names, given) for arg in node.args)}
 
     reads = [sources(feed.node for feed in each.feeds.values()) for each in plan._launches]
     uses = collections.Counter(name for names in (*reads, sources(model.outputs)) for name in names)
     for each, read in zip(plan._launches, reads):
         if each.plan is None:
-            (result,) = evaluate(model.nodes, values, [each.root])
+            (result,) = evaluate(model._nodes, values, [each.root])
         else:
-            arrays = evaluate(model.nodes, values, [feed.node for feed in each.feeds.values()])
+            arrays = evaluate(model._nodes, values, [feed.node for feed in each.feeds.values()])
             fed = {
                 name: np.broadcast_to(x, f.spread).reshape(f.shape) for (name, f), x in zip(each.feeds.items(), arrays)
             }
             (result,) = (x.values for x in executing.execute(each.plan, (), fed).values())
-        values[each.root] = result.reshape(model.nodes[each.root].shape)
+        values[each.root] = result.reshape(model._nodes[each.root].shape)
         uses.subtract(read)
         for name in read:
             if not uses[name]:
                 del values[name]
-    arrays = evaluate(model.nodes, values, model.outputs)
+    arrays = evaluate(model._nodes, values, model.outputs)
     names = ["y"] if len(arrays) == 1 else [f"y{number}" for number in range(len(arrays))]
     outputs = {name: ([f"{name}_{axis}" for axis in range(x.ndim)], np.array(x)) for name, x in zip(names, arrays)}
     return xr.Dataset(outputs, attrs=provenance(plan))

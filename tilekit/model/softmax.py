@@ -289,11 +289,11 @@ def raised_node(builder: Builder, match: Found, renamed: Mapping[str, str]) -> N
 
 def raise_model(model: Model) -> Model:
     """The model with a softmax or log_softmax node in place of each one that is spelled out."""
-    found = {match.root.name: match for match in find(model.nodes, model.nodes)[0]}
-    builder = Builder(taken=model.nodes)
+    found = {match.root.name: match for match in find(model._nodes, model._nodes)[0]}
+    builder = Builder(taken=model._nodes)
     builder.weights = dict(model.weights)
     renamed: dict[str, str] = {}
-    for node in model.nodes.values():
+    for node in model._nodes.values():
         if node.name not in found:
             builder.copy(node, renamed)
             continue

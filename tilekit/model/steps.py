@@ -40,12 +40,12 @@ class Graph(Follower):
 
     def __init__(self, model: Model, kept: Iterable[str] = ()) -> None:
         self.builder = Builder()
-        self.builder.nodes, self.weights = dict(model.nodes), model.weights
+        self.builder.nodes, self.weights = dict(model._nodes), model.weights
         super().__init__(self.builder.nodes)
-        self.order = {name: number for number, name in enumerate(model.nodes)}
-        self.users: dict[str, set[str]] = {name: set() for name in model.nodes}
+        self.order = {name: number for number, name in enumerate(model._nodes)}
+        self.users: dict[str, set[str]] = {name: set() for name in model._nodes}
         self._constant: set[str] = set()
-        for node in model.nodes.values():
+        for node in model._nodes.values():
             for arg in node.args:
                 self.users[arg].add(node.name)
             if node.op != "input" and self._constant.issuperset(node.args):
