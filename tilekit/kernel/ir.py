@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING
 
 from tilekit.hardware.dtypes import itemsize
@@ -179,3 +179,12 @@ class Stage:
     def bytes(self) -> Term:
         """The bytes that one run moves, counted in the type that they arrive in."""
         return self.writes[0].bytes if self.primitive.transfers else 0
+
+
+def names_within(part: object) -> frozenset[str]:
+    """The variables that any expression in these parts of a kernel mentions."""
+    if isinstance(part, Expr):
+        return part.names
+    if is_dataclass(part):
+        part = tuple(getattr(part, field.name) for field in fields(part))
+    return frozenset().union(*map(names_within, part)) if isinstance(part, tuple) else frozenset()

@@ -125,8 +125,7 @@ class _PhaseBounds:
         for stage in readers:
             reading[stage.queue] = reading.get(stage.queue, 0) + stage.primitive.hold(stage, self.busy[stage.name])
         if readers:
-            waits = (wait(writers, reader) for reader in readers for wait in (self._throttle, self._detour))
-            held += maximum(*reading.values(), *waits)
+            held += maximum(*reading.values(), *(self._detour(writers, reader) for reader in readers))
         tail = minimum(*(self._tail[stage.name] for stage in readers or writers))
         return self._head[writers[0].name] + held / self._kernel.buffers[name].copies + tail
 
@@ -148,18 +147,19 @@ class _PhaseBounds:
 
     def _detour(self, writers: list[Stage], reader: Stage) -> Term:
         """Another buffer that is filled after this one and read before it, on the same pipes, is waited for too."""
-        writer, order = writers[0], self._stages.index
+        writer, order, throttled = writers[0], self._stages.index, self._throttle(writers, reader)
         if len(writers) > 1 or not (writer.fresh and _sure(reader)) or writer.queue == reader.queue:
-            return 0
+            return throttled
         for fill, drain in itertools.combinations(self._stages[order(writer) + 1 : order(reader)], 2):
             beside = all((a.queue, a.loops) == (b.queue, b.loops) for a, b in ((fill, writer), (drain, reader)))
             if beside and self._kernel.graph.has_edge(fill.name, drain.name):
                 if any(each.primitive.hold(each, 1) != 1 for each in (drain, reader)):
-                    return 0
-                # On a trip that skips the fill, the drain runs ahead.
-                waited = self.busy[fill.name] + where(self._ever_skipped(fill), 0, self.busy[drain.name])
-                return where(self._ever_skipped(writer, reader), 0, waited + self.busy[reader.name])
-        return 0
+                    break
+                # On a trip that skips the fill, the drain runs ahead. On one that skips the writer, reads overlap it.
+                reads = self.busy[reader.name] + where(self._ever_skipped(fill), 0, self.busy[drain.name])
+                waited = self.busy[fill.name] + where(self._ever_skipped(writer), 0, maximum(reads, throttled))
+                return maximum(throttled, where(self._ever_skipped(reader), 0, waited))
+        return throttled
 
     def _ever_skipped(self, *stages: Stage) -> Term:
         return maximum(*(skip for each in stages for skip in self._kernel.derived(reuse)[each.name].skipped.values()))

@@ -72,7 +72,8 @@ class _Tree:
         self._store(depth, rows, scores, scores[0] < self.tally.cost)
 
     def _grow(self, rows: Rows) -> Rows:
-        children = self.space.grow(rows)
+        memory_counts = "memory" in (self.tally.objective, self.tally.within and self.tally.within.objective)
+        children = self.space.grow(rows, most_copies=not memory_counts)
         depth = len(rows.columns)
         self._branching[depth] = max(self._branching.get(depth, 0), len(children) / len(rows))
         return children

@@ -16,7 +16,7 @@ from tilekit.kernel.arrays import Array, Evaluator
 from tilekit.kernel.draft import option
 from tilekit.kernel.expr import Expr, Term, maximum, minimum, names_in, product
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Key, Rule
+from tilekit.kernel.ir import Key, Rule, names_within
 from tilekit.kernel.op import Op, kernels
 from tilekit.sim import legality
 from tilekit.sim.allocate import allocate, in_use
@@ -100,11 +100,34 @@ class Space:
         conditions = [test for test in self.conditions if key is None or key.name in names_in(test)]
         return legality.can_hold(conditions, self.evaluator(rows), len(rows))
 
-    def grow(self, rows: Rows) -> Rows:
-        """The rows with their next key chosen in every way that may fit."""
+    def grow(self, rows: Rows, *, most_copies: bool = False) -> Rows:
+        """The rows with their next key chosen in every way that may fit.
+
+        A further copy of a buffer never delays a stage, so `most_copies` leaves out the rows that waste room for one.
+        """
         key = self.free[len(rows.columns)]
-        children, _ = self.expand(rows, key)
-        return children[self.possible(children, key)]
+        children, parents = self.expand(rows, key)
+        fits = self.possible(children, key)
+        if most_copies and key.name in self._copies_set_by and fits.any():
+            copies = np.where(fits, self.evaluator(children).low(self._copies_set_by[key.name]), 0)
+            most = np.zeros(len(rows))
+            np.maximum.at(most, parents, copies)
+            fits &= copies == most[parents]
+        return children[fits]
+
+    @functools.cached_property
+    def _copies_set_by(self) -> dict[str, Term]:
+        """The keys that set only a number of copies, and take room from no later key."""
+        kernel, found = self.kernel, {}
+        shaping = names_within((kernel.stages, kernel.phases, *(each.shape for each in kernel.buffers.values())))
+        for number, key in enumerate(self.free):
+            copies = {each.copies for each in kernel.buffers.values() if key.name in names_in(each.copies)}
+            if len(copies) == 1 and key.name not in shaping:
+                later = tuple(self.free[number + 1 :])
+                beside = names_in(*copies, *(test for test in self.conditions if key.name in names_in(test)))
+                if key.name not in names_within(later) and beside.isdisjoint(each.name for each in later):
+                    found[key.name] = copies.pop()
+        return found
 
     def bounds(self, rows: Rows, terms: Sequence[Term]) -> np.ndarray:
         """Lower bounds on each term over the completions of each row; for whole tilings, the values."""
