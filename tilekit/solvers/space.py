@@ -23,7 +23,7 @@ from tilekit.sim.allocate import allocate, in_use
 from tilekit.sim.dealing import dealing_values
 from tilekit.sim.setting import Setting
 
-_CELLS = 2**14  # kinds of job times tilings in one evaluation, which bounds memory and stays in cache
+_CELLS = 2**15  # kinds of job times tilings in one evaluation, which bounds memory and stays in cache
 
 
 class Rows:
@@ -58,6 +58,7 @@ class Space:
 
     def __init__(self, kernel: Kernel, setting: Setting, pins: Mapping[str, int], rules: Sequence[Rule] = ()) -> None:
         self.kernel, self.setting, self.pins, self.rules = kernel, setting, dict(pins), tuple(rules)
+        np.empty(2**21)  # once it has freed a large block, glibc keeps small ones instead of paging them in anew
         self.free = [key for key in kernel.keys.values() if key.name not in pins]
         self.values = setting.values(kernel) | {f"{name}.pinned": pins.get(name, 0) for name in kernel.keys} | self.pins
         self.legal = [*legality.key_conditions(kernel.keys[name] for name in pins)]
