@@ -99,3 +99,11 @@ def test_solving_does_not_change_the_key_of_what_a_function_holds(tmp_path):
     for _ in range(2):
         tk.sweep(lambda which: tk.solve([op, model][which], "910B1"), cache=tmp_path, which=[0, 1])
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_axis_may_share_a_name_with_a_dimension_of_the_results(tmp_path):
+    result = tk.sweep(
+        lambda memory: tk.solve(tk.ops.exp(64, "fp16"), "910B1", budget={memory: 4096}), memory=["UB", "L1"]
+    )
+    assert result.capacity_bytes.sel(plan_memory="UB").values.tolist() == [4096, 188_160]
+    assert len(tk.save_csv(result, tmp_path / "sweep.csv").read_text().splitlines()) == 3

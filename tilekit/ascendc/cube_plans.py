@@ -12,7 +12,7 @@ from tilekit.ascendc.cube_rules import KEY_OF_FIELD, CubeRule
 from tilekit.ascendc.logs import warn
 from tilekit.errors import TilekitError
 from tilekit.frozen import FrozenDict
-from tilekit.hardware.chip import FRACTAL
+from tilekit.hardware.chip import FRACTAL, Chip
 from tilekit.kernel.expr import Term, ceildiv, minimum, up, var
 from tilekit.kernel.ir import Rule
 from tilekit.kernel.op import Op
@@ -42,9 +42,11 @@ def search(problem: CubeProblem) -> tuple[FrozenDict[int], float]:
     symbols = _completed(problem, {name: var(key) for name, key in KEY_OF_FIELD.items()} | _fixed(problem))
     rules = [Rule(r.holds, f"{r.name}: {r.text}.") for r in _rules(problem, symbols) if (r.name, r.text) not in waived]
     found, refusal = [], None
+    # Blocks are even shares of the chip's cores, so the search must see only those that it may use.
+    chip = problem.chip if problem.cores >= problem.chip.cube_cores else problem.chip.replace(cube_cores=problem.cores)
     for fix in _searches(problem):
         try:
-            plan = _solve(problem, fix, rules)
+            plan = _solve(problem, chip, fix, rules)
         except TilekitError as error:
             refusal = refusal or error
             continue
@@ -82,7 +84,7 @@ def to_plan(problem: CubeProblem, fields: Mapping[str, int]) -> Plan:
         "l2_split": 1,
     }
     try:
-        return _solve(problem, fix, [])
+        return _solve(problem, problem.chip, fix, [])
     except TilekitError as error:
         faults = cube_rules.broken(problem, fields, strict=True)
         raise TilekitError(f"This TCubeTiling does not fit the problem. {' '.join(faults)}\n{error}") from error
@@ -140,7 +142,7 @@ def _searches(problem: CubeProblem) -> Iterator[dict[str, Any]]:
         return
     for passes in sorted({1, ceildiv(problem.cores, cubes)}):
         yield fix | {"variant": _variant(problem, False), "single_k": k, "l2_split": passes}
-    if "single_k" not in fix and cubes > 1:
+    if "single_k" not in fix and min(cubes, problem.cores) > 1:
         yield fix | {"variant": _variant(problem, True)}
 
 
@@ -153,8 +155,8 @@ def _variant(problem: CubeProblem, shares_k: bool) -> str:
     return "direct" if "L1>BT" in paths or not problem.bias_dtype else "via_gm"
 
 
-def _solve(problem: CubeProblem, fix: Mapping[str, Any], rules: list[Rule]) -> Plan:
-    return solve(_op(problem), setting_for(problem.chip, problem.room), _MDL_KERNEL | dict(fix), rules=rules)
+def _solve(problem: CubeProblem, chip: Chip, fix: Mapping[str, Any], rules: list[Rule]) -> Plan:
+    return solve(_op(problem), setting_for(chip, problem.room), _MDL_KERNEL | dict(fix), rules=rules)
 
 
 @functools.lru_cache(maxsize=8)  # an op keeps the graphs that it has built

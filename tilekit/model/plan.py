@@ -113,7 +113,7 @@ class ModelPlan(Shown):
 
     def __repr__(self) -> str:
         lines = [
-            f"Plan for a model of {len(self._launches)} kernels on {self.chip}",
+            f"Plan for a model, in {len(self._launches)} kernel{'s' * (len(self._launches) != 1)}, on {self.chip}",
             f"  predicted time {self.time_us:,.2f} µs (evidence: {self.evidence}; gap {self.gap:.2%})",
         ]
         width = max(map(len, self.graph), default=0)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def provenance(plan: ModelPlan) -> dict[str, Any]:
     families = sorted({kernel._kernel.family or "other" for kernel in plan.kernels.values()})
-    about = f"a model of {len(plan._launches)} kernels"
+    about = f"a model in {len(plan._launches)} kernel{'s' * (len(plan._launches) != 1)}"
     return results.describe(plan._setting, about, ", ".join(families), plan.evidence)
 
 

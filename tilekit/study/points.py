@@ -102,8 +102,7 @@ def dataset(coords: Mapping[str, Any], points: Sequence[Point], version: str) ->
             places = labels.setdefault(dim, {})
             for label in own:
                 places.setdefault(label, len(places))
-    if clash := set(coords) & {*labels, "feasible", "reason"}:
-        raise TilekitError(f"An axis cannot be called {min(clash)}, which the results use. Rename it.")
+    named = {dim: f"plan_{dim}" if dim in coords else dim for dim in labels}
     variables: dict[str, Any] = {}
     for name, dims in (dims_of or {"time_us": ()}).items():
         found = [(number, each) for number, each in enumerate(points) if name in each["values"]]
@@ -117,10 +116,10 @@ def dataset(coords: Mapping[str, Any], points: Sequence[Point], version: str) ->
             where = np.ix_([number], *([labels[dim][label] for label in each["labels"][dim]] for dim in dims))
             data[where] = each["values"][name][1]
         data = (data.astype(str) if text else data).reshape(shape + data.shape[1:])
-        variables[f"chosen_{name}" if name in coords else name] = (*coords, *dims), data, units_of(name)
+        variables[f"chosen_{name}" if name in coords else name] = (*coords, *map(named.get, dims)), data, units_of(name)
     reasons = np.array([each["reason"] for each in points], str).reshape(shape)
     variables |= {"feasible": (tuple(coords), reasons == ""), "reason": (tuple(coords), reasons)}
     keys = dict.fromkeys(key for each in points for key in each["attrs"])
     attrs = {key: "; ".join(dict.fromkeys(str(each["attrs"][key]) for each in points if each["attrs"])) for key in keys}
-    inner = {dim: list(places) for dim, places in labels.items()}
+    inner = {named[dim]: list(places) for dim, places in labels.items()}
     return xr.Dataset(variables, {**coords, **inner}, attrs | {"tilekit_version": version})

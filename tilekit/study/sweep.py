@@ -49,7 +49,7 @@ def sweep(fn: Callable[..., Any], *, client: Any = None, cache: PathLike | None 
     xarray.Dataset
         One dimension for each axis, with sizes in bytes and chips, ops and shapes as text. It has ``feasible`` and
         ``reason`` and, for plans, the variables of `simulate`, ``gap`` and each tiling key. A key that shares an
-        axis' name is called ``chosen_<key>``.
+        axis' name is called ``chosen_<key>``, and a dimension of `simulate` that does, ``plan_<name>``.
 
     Examples
     --------
@@ -62,6 +62,8 @@ def sweep(fn: Callable[..., Any], *, client: Any = None, cache: PathLike | None 
     grid = {name: _values(each) for name, each in axes.items()}
     if not grid or not 0 < math.prod(map(len, grid.values())) <= MAX_POINTS:
         raise TilekitError(f"A sweep needs axes, such as ub=[8192, 16384], with 1 to {MAX_POINTS:,} points in all.")
+    if clash := {"feasible", "reason"} & set(grid):
+        raise TilekitError(f"An axis cannot be called {min(clash)}, which the results use. Rename it.")
     try:
         inspect.signature(fn).bind(**grid)
     except TypeError as error:
@@ -163,10 +165,11 @@ def save_csv(result: xr.Dataset, path: PathLike) -> Path:
 
     if not isinstance(result, xr.Dataset):
         raise TilekitError(f"save_csv takes a Dataset, such as a sweep, and then a path; not {result!r:.60}.")
-    columns = {}
+    columns, axes = {}, result["feasible"].dims if "feasible" in result else ()
     for name, data in result.data_vars.items():
-        data = data.max("core") if "core" in data.dims else data
-        inner = [dim for dim in data.dims if dim in ("pipe", "path", "memory", "kernel")]
+        own = {str(dim).removeprefix("plan_"): dim for dim in data.dims if dim not in axes}
+        data = data.max(own["core"]) if "core" in own else data
+        inner = [dim for kind, dim in own.items() if kind in ("pipe", "path", "memory", "kernel")]
         for labels in itertools.product(*(data[dim].values for dim in inner)):
             columns[str(name) + "".join(f"[{label}]" for label in labels)] = data.sel(
                 dict(zip(inner, labels)), drop=True

@@ -185,7 +185,7 @@ def _model_plan(plan: ModelPlan) -> list[Markup]:
         + [node["op"] + " (not modelled: costed by its bytes)" * (not node["modelled"])]
         for name, node in plan.graph.nodes(data=True)
     )
-    title = paragraph(bold(f"A model of {len(plan.graph)} kernels"), f" on {plan.chip}")
+    title = paragraph(bold(f"A model in {len(plan.graph)} kernel{'s' * (len(plan.graph) != 1)}"), f" on {plan.chip}")
     return [title, headline(plan), table(["kernel", "time", "share", "op"], rows)]
 
 

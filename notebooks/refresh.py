@@ -1,0 +1,47 @@
+"""Run notebooks and store each figure as a small PNG, which a code host can show. It needs Chromium.
+
+Run: python notebooks/refresh.py [NOTEBOOK ...]
+"""
+
+import base64
+import io
+import sys
+from pathlib import Path
+
+import nbformat
+import plotly.graph_objects as go
+from nbclient import NotebookClient
+from PIL import Image
+
+from tilekit.files import write_atomic
+from tilekit.viz.export import image
+
+PLOTLY, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
+WIDTH, SCALE = 760, 1.5
+
+
+def picture(figure):
+    figure = go.Figure(figure["data"], figure["layout"])
+    figure.update_layout(width=WIDTH, height=figure.layout.height or 400)
+    small = io.BytesIO()
+    Image.open(io.BytesIO(image(figure, "png", SCALE))).convert("RGB").quantize(96).save(small, "png", optimize=True)
+    return base64.b64encode(small.getvalue()).decode()
+
+
+def refresh(path):
+    notebook = nbformat.read(path, as_version=4)
+    options = {"record_timing": False, "store_widget_state": False, "resources": {"metadata": {"path": path.parent}}}
+    NotebookClient(notebook, **options).execute()
+    for cell in notebook.cells:
+        if "outputs" in cell:  # widgets and progress bars mean nothing without a kernel
+            cell.outputs = [each for each in cell.outputs if WIDGET not in each.get("data", {})]
+        for output in cell.get("outputs", ()):
+            if PLOTLY in output.get("data", {}):
+                output.data = {"image/png": picture(output.data[PLOTLY])}
+                output.metadata = {"image/png": {"width": WIDTH}}
+    write_atomic(path, nbformat.writes(notebook) + "\n")
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb")):
+        refresh(Path(each))
