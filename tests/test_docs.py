@@ -28,11 +28,11 @@ def prose(page):
 @pytest.mark.docs
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    python = [sys.executable, "-c", "\n".join(blocks(page, "python"))]
     # Blocks that do not use the tilekit command set up a machine or take many minutes.
     shell = [block for block in blocks(page, "sh") if re.search("^tilekit ", block, re.M)]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for command in ([sys.executable, "page.py"], *(["bash", "-ec", block] for block in shell)):
+    for command in (python, *(["bash", "-ec", block] for block in shell)):
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
 

@@ -9,22 +9,7 @@ import tilekit as tk
 
 HARDWARE = Path(__file__).parents[3] / "shared/reference/hardware"
 needs_reference = pytest.mark.skipif(not HARDWARE.is_dir(), reason="the vendor's platform files may not be shipped")
-INI = """[version]
-SoC_version=Mine
-NpuArch=2201
-[SoCInfo]
-core_type_list=CubeCore,VectorCore
-cube_core_cnt=4
-vector_core_cnt=8
-l2_size=1048576
-[AICoreSpec]
-cube_freq=1000
-ub_size=131072
-l1_size=262144
-l0_a_size=32768
-l0_b_size=32768
-l0_c_size=65536
-"""
+INI = (Path(__file__).parents[1] / "release/samples/platform.ini").read_text()
 
 
 @needs_reference

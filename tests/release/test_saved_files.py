@@ -1,0 +1,56 @@
+"""A file of each format and version, as a release wrote it. These files never change, and must always open."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilekit as tk
+
+from problems import noise, softmax
+
+SAVED = Path(__file__).with_name("saved")
+
+
+def test_a_plan_opens_and_runs():
+    plan, record = tk.load(SAVED / "plan_1.json"), json.loads((SAVED / "plan_1.json").read_text())
+    assert (plan.tiling, plan.time_us) == (record["tiling"], record["time_us"]) and tk.simulate(plan).time_us > 0
+    a, b, bias = noise((100, 200), "int8"), noise((200, 60), "int8", 1), noise(60, "int32", 2)
+    np.testing.assert_array_equal(tk.execute(plan, a, b, bias).c, a.astype(int) @ b + bias)
+
+
+def test_a_models_plan_opens_and_runs():
+    plan, x = tk.load(SAVED / "model_plan_1.json"), noise((5, 8), "float32")
+    np.testing.assert_allclose(tk.execute(plan, x).y, softmax(x @ np.tri(8)).cumsum(1), atol=1e-5)
+    assert tk.simulate(plan).modelled.values.tolist() == [True, True, False]
+
+
+def test_a_chip_opens():
+    chip = tk.chip(SAVED / "chip_1.json")
+    assert (chip.name, chip.memory["UB"], chip.cube_cores) == ("small", 65_536, 4)
+    assert tk.solve(tk.ops.exp(64, "float16"), chip).time_us > 0
+
+
+def test_a_sweep_opens_and_is_drawn():
+    import xarray as xr
+
+    result = xr.load_dataset(SAVED / "sweep_1.nc")
+    assert result.feasible.values.tolist() == [False, True] and "predictions" in tk.methods(result)
+    assert tk.plot.curve(result, "ub", "time_us").data
+
+
+def test_a_cached_point_is_read(tmp_path):
+    def solve(ub):
+        return {"never": ub}
+
+    tk.sweep(solve, cache=tmp_path, ub=[4096])
+    shutil.copy(SAVED / "sweep_point_1.json", next(tmp_path.iterdir()))
+    assert tk.sweep(solve, cache=tmp_path, ub=[4096]).capacity_bytes.sel(memory="UB") == 4096
+
+
+def test_a_newer_version_is_refused(tmp_path):
+    (tmp_path / "plan.json").write_text(json.dumps(json.loads((SAVED / "plan_1.json").read_text()) | {"version": 99}))
+    with pytest.raises(tk.TilekitError, match="Upgrade"):
+        tk.load(tmp_path / "plan.json")
