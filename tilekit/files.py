@@ -63,8 +63,8 @@ def read_document(path: PathLike, versions: Mapping[str, int]) -> tuple[str, dic
         raise TilekitError(f"{path} is not a saved {what}. Give a file that .save(path) wrote for one.")
     version = body.pop("version", None)
     if version not in range(1, versions[kind] + 1):
+        advice = "Upgrade tilekit." if isinstance(version, int) else "A version is a whole number, without quotes."
         raise TilekitError(
-            f"{path} has format version {version!r:.20}, and this tilekit reads up to {versions[kind]}. "
-            "Upgrade tilekit."
+            f"{path} has format version {version!r:.20}, and this tilekit reads up to {versions[kind]}. {advice}"
         )
     return kind, body

@@ -135,7 +135,8 @@ def test_a_name_stays_text(tmp_path):
     assert all("&lt;script&gt;" in page and "<script>alert" not in page for page in pages)
     write_report(plan, tmp_path / "report.html")
     assert "<script>alert" not in (tmp_path / "report.html").read_text(encoding="utf-8")
-    drawn = [getattr(tk.plot, kind)(plan) for kind in "graph buffers memory_map timeline roofline breakdown".split()]
+    kinds = "graph", "buffers", "memory_map", "timeline", "roofline", "breakdown"
+    drawn = [getattr(tk.plot, kind)(plan) for kind in kinds]
     drawn += [tk.plot.split(plan), tk.plot.curve(result, "ub", "time_us"), tk.plot.speedup({name: 2}, {name: 1})]
     assert not any("<script>" in json.dumps(json.loads(figure.to_json())) for figure in drawn)
     tk.plot.save(drawn[-2], tmp_path / "curve.html", data=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -115,10 +116,12 @@ def _completed(problem: CubeProblem, chosen: Mapping[str, Term]) -> dict[str, Te
 def _rules(problem: CubeProblem, fields: Mapping[str, Term]) -> Iterator[CubeRule]:
     yield from cube_rules.legality_rules(problem, fields)
     yield from cube_rules.stricter_rules(problem, fields)
-    for axis in "MN":
+    for axis, extent in zip("MN", problem.shape):
         if (base := f"base{axis}") in problem.fixed:
             text = f"a fixed {base} must not exceed singleCore{axis}, rounded up to 16"
-            yield CubeRule("SetFixSplit", text, fields[base], up(fields[f"singleCore{axis}"], FRACTAL))
+            yield CubeRule(
+                "SetFixSplit", text, fields[base], up(problem.fixed.get(f"singleCore{axis}", extent), FRACTAL)
+            )
     if problem.bias_dtype and problem.chip.arch == cube_rules.BIAS_IN_L1_ARCH:
         text = f"with a bias on this chip, baseN must not exceed {MAX_BASE_N_WITH_BIAS}"
         yield CubeRule("bias", text, fields["baseN"], MAX_BASE_N_WITH_BIAS)
@@ -135,13 +138,18 @@ def _searches(problem: CubeProblem) -> Iterator[dict[str, Any]]:
     if "iterateOrder" in fixed:
         fix["order"] = _ORDERS[fixed["iterateOrder"]]
     if "single_m" in fix:
-        blocks = cube_rules.blocks(problem, fixed)
-        fix["cores"] = min(blocks, problem.cores, cubes)
-        waves = {"schedule": "round_robin"} if blocks > fix["cores"] else {}
+        count = cube_rules.blocks(problem, fixed)
+        fix["cores"] = min(count, problem.cores, cubes)
+        waves = {"schedule": "round_robin"} if count > fix["cores"] else {}
         yield fix | waves | {"variant": _variant(problem, fix["single_k"] < k)}
         return
     for passes in sorted({1, ceildiv(problem.cores, cubes)}):
         yield fix | {"variant": _variant(problem, False), "single_k": k, "l2_split": passes}
+    (m, n, _), cores = problem.shape, min(problem.cores, cubes)
+    if ceildiv(m, FRACTAL) * ceildiv(n, FRACTAL) < cores:  # only blocks smaller than a fractal can use every core
+        for down in sorted({1, min(m, math.isqrt(cores)), min(m, cores)}):
+            blocks = {"single_m": ceildiv(m, down), "single_n": ceildiv(n, cores // down), "single_k": k}
+            yield fix | blocks | {"variant": _variant(problem, False)}
     if "single_k" not in fix and min(cubes, problem.cores) > 1:
         yield fix | {"variant": _variant(problem, True)}
 

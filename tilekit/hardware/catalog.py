@@ -66,6 +66,7 @@ def restore(record: Mapping[str, Any], origin: PathLike) -> Chip:
     """A saved chip. Timing figures that were added since it was saved take their family's values."""
     try:
         saved = from_record(record)
+        hash(saved)  # which fails if a figure is a list
         return dataclasses.replace(saved, timing=FrozenDict(_timing(saved.arch)[0] | saved.timing))
     except (TypeError, KeyError, AttributeError) as error:
         raise TilekitError(f"The chip in {origin} is damaged ({error!r:.200}). Save it again.") from error

@@ -86,6 +86,12 @@ class Chip(Shown):
     family_measured: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if not all(isinstance(text, str) for text in (self.name, *self.sources.values())):
+            raise TilekitError(f"A chip's name and sources are text. Check those of {self.name!r:.60}.")
+        if self.split not in (True, False) or not set(self.paths.values()) <= set(PIPES):
+            raise TilekitError(f"split is true or false, and each path has one of the pipes {', '.join(PIPES)}.")
+        for dtype, count in self.macs.items():
+            whole(f"macs for {dtype}", count)
         whole("cube_cores", self.cube_cores, 1, MAX_CORES)
         whole("vector_cores", self.vector_cores, int(self.split), MAX_CORES)
         for name in ("clock_mhz", "hbm_gb_s", "l2_gb_s"):
@@ -98,6 +104,8 @@ class Chip(Shown):
         for name, value in self.timing.items():
             if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1e12):
                 raise TilekitError(f"The timing figure {name} must be a number, 0 or more, not {value!r:.60}.")
+            if value == 0 and name.endswith(("_bpc", "_bytes", "_efficiency", "_span")):
+                raise TilekitError(f"The timing figure {name} is a rate or a size, so it must be above 0.")
 
     @property
     def assumed(self) -> tuple[str, ...]:

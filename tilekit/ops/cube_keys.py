@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE, ladder, option, pinned
-from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, pow2, up, where
+from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up, where
 from tilekit.kernel.ir import CORES, Key
 from tilekit.ops.common import choice
 
@@ -37,6 +37,18 @@ class Tiling(NamedTuple):
     constant: Term
 
 
+def _share_of_n(choice: Term, split_k: bool) -> tuple[Term, Term]:
+    """By what factor to use fewer blocks than there are cores left, and the multiple to round their width to.
+
+    Wider blocks leave cores idle, but their rows are longer and end on whole lines.
+    """
+    shares = [(1, FRACTAL), *([] if split_k else [(1, 128), (1, 256)]), (2, FRACTAL), (4, FRACTAL)]
+    fewer, unit = MAX_VALUE, FRACTAL
+    for number, share in enumerate(shares, 1):
+        fewer, unit = (where(equal(choice, number), new, old) for new, old in zip(share, (fewer, unit)))
+    return fewer, unit
+
+
 def declare(k: Builder, m: int, n: int, depth: int, size: int, split_k: bool, fits_l2: bool) -> Tiling:
     """Declare the keys for ``[m, depth] x [depth, n]`` with elements of `size` bytes, in the order they are chosen."""
     add, block = k._draft.add_key, BLOCK_BYTES // size
@@ -56,7 +68,7 @@ def declare(k: Builder, m: int, n: int, depth: int, size: int, split_k: bool, fi
     blocks_left = cores * maximum(1, pinned("l2_split")) // ceildiv(depth, single_k)
 
     # Dealt tiles are one base block each. Blocks per core are even shares: M in as many as leave N a whole number
-    # of cores, and N in all that are left, or a half or a quarter of them.
+    # of cores, and N as `_share_of_n` says.
     singles: list[Term] = []
     for axis, extent in (("m", m), ("n", n)):
         name = f"single_{axis}"
@@ -64,8 +76,8 @@ def declare(k: Builder, m: int, n: int, depth: int, size: int, split_k: bool, fi
             sorted({*ladder(_LARGEST_BASE // FRACTAL), *(k.chip.cube_cores // parts for parts in range(1, 16))} - {0})
         )
         given = pinned(f"base_{axis}") * maximum(1, pinned(f"step_{axis}"))
-        fewer = option(name) if axis == "m" else pow2(minimum(option(name) - 1, 2))
-        even = up(ceildiv(extent, maximum(1, blocks_left // fewer)), FRACTAL)
+        fewer, unit = (option(name), FRACTAL) if axis == "m" else _share_of_n(option(name), split_k)
+        even = up(ceildiv(extent, maximum(1, blocks_left // fewer)), unit)
         tried = minimum(extent, where(dealt, where(given, given, option(name) * FRACTAL), even))
         singles.append(add(Key(name, options, tried, MAX_VALUE, 1, MAX_VALUE)))
         blocks_left = blocks_left // ceildiv(extent, singles[-1])

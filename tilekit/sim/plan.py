@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from tilekit.errors import TilekitError
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
 from tilekit.hardware import catalog
-from tilekit.hardware.chip import Chip, to_record
+from tilekit.hardware.chip import PIPES, Chip, to_record
 from tilekit.kernel.expr import value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.op import Op, saved_op
@@ -27,7 +28,7 @@ from tilekit.sim.allocate import Placement, placements
 from tilekit.sim.ceilings import slowed_to_floor
 from tilekit.sim.program import Program, programs
 from tilekit.sim.report import account, overflows, peaks, tiling_text
-from tilekit.sim.schedule import with_shared_rates
+from tilekit.sim.schedule import scheduled_us, with_shared_rates
 from tilekit.sim.setting import Setting, setting_for
 
 FORMAT_VERSION = 1
@@ -184,6 +185,9 @@ def plan_from(record: Mapping[str, Any], origin: PathLike) -> Plan:
         if problems:
             raise ValueError(" ".join(problems))
         legality.check_bounds(kernel, plan._values)
+        if not all(0 <= figure < math.inf for figure in figures) or any(s.pipe not in PIPES for s in kernel.stages):
+            raise ValueError("its time, its gap or a stage's pipe is not valid.")
+        scheduled_us(kernel, plan._values)  # so that a damaged graph is found now
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else repr(error)
         raise TilekitError(f"The plan in {origin} is damaged or was edited: {cause!s:.400} Solve it again.") from error

@@ -22,9 +22,9 @@ MAX_BOUNDED = 600_000
 MAX_SCHEDULED = 128
 WIDE_GAP, MAX_SCHEDULED_WIDE = 0.03, 1024  # while the gap is wider, the search may schedule this many
 MAX_SCHEDULED_SMALL = 4096
-_FIRST_WIDTH, _MAX_WIDTH = 512, 32768  # rows that one depth grows to in a round
+_FIRST_WIDTH, _MAX_WIDTH = 1536, 32768  # rows that one depth grows to in a round
 _GROWTH = 5  # of the width, each round
-_AHEAD = 8  # widths that rows may be grown to without a bound between
+_AHEAD = 2  # widths that rows may be grown to without a bound between
 _ROUNDING = 1e-9
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tilekit.errors import TilekitError
+from tilekit.study.tables import column_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,9 +39,16 @@ def kernels_in(profile: pd.DataFrame, origin: object) -> pd.DataFrame:
             "profiler_level=ProfilerLevel.Level1 in torch_npu, or --task-time=l1 in msprof."
         )
     times = pd.to_numeric(table["duration_us"], errors="coerce")
-    unreadable = table["duration_us"][times.isna() & ~table["duration_us"].str.upper().isin(["", "N/A"])]
+    unreadable = table["duration_us"][
+        times.isna() & ~table["duration_us"].str.upper().isin(["", "N/A"]) & (table["type"] != "")
+    ]
     if len(unreadable):
         raise TilekitError(f"The profile {origin} has the duration {unreadable.iloc[0]!r:.40}. Write it like 1234.5.")
+    spelling = table["type"].groupby(table["type"].map(column_name)).transform("first")
+    table = table.assign(type=spelling)[table["type"] != ""]  # a row with no op is a sum or a remark
+    if table.empty:
+        raise TilekitError(f"The profile {origin} names no op in its Type column. Export it again.")
+    times = times[table.index]
     keys = [name for name in ("type", "block_dim", *_CALL) if name in table]
     rows = []
     for call, durations in times.groupby([table[name] for name in keys], sort=False):
