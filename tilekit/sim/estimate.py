@@ -136,8 +136,11 @@ class _PhaseBounds:
         """
         kernel, (target, *_) = self._kernel, reader.writes
         fed = [s for s in self._stages if s.loops == reader.loops and kernel.graph.has_edge(reader.name, s.name)]
-        simple = len(writers) == 1 and writers[0].fresh and reader.fresh and target.name in kernel.buffers
-        if not (simple and len(reader.loops) > len(writers[0].loops) and fed and self._always(fed[0])):
+        order, depth = self._stages.index, len(writers[0].loops) + 1
+        before = all(order(each) < order(reader) and each.loops[:depth] != reader.loops[:depth] for each in writers)
+        one_fill = writers[0].fresh and not any(each.fresh for each in writers[1:])
+        simple = before and one_fill and reader.fresh and target.name in kernel.buffers
+        if not (simple and len(reader.loops) >= depth and fed and self._always(fed[0])):
             return 0
         if any(map(kernel.enumerated, self._dealt)) or fed[0].primitive.hold(fed[0], 1) != 1:
             return 0
