@@ -1,31 +1,27 @@
-"""Run notebooks and store each figure as a small PNG, which a code host can show. It needs Chromium.
+"""Run notebooks and store each figure as a PNG, which a code host can show. It needs Chromium.
 
 Run: python notebooks/refresh.py [NOTEBOOK ...]
 """
 
 import base64
-import io
 import sys
 from pathlib import Path
 
 import nbformat
 import plotly.graph_objects as go
 from nbclient import NotebookClient
-from PIL import Image
 
 from tilekit.files import write_atomic
 from tilekit.viz.export import image
 
 PLOTLY, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
-WIDTH, SCALE = 760, 1.5
+WIDTH = 760
 
 
 def picture(figure):
     figure = go.Figure(figure["data"], figure["layout"])
     figure.update_layout(width=WIDTH, height=figure.layout.height or 400)
-    small = io.BytesIO()
-    Image.open(io.BytesIO(image(figure, "png", SCALE))).convert("RGB").quantize(96).save(small, "png", optimize=True)
-    return base64.b64encode(small.getvalue()).decode()
+    return base64.b64encode(image(figure, "png")).decode()
 
 
 def refresh(path):
@@ -38,7 +34,6 @@ def refresh(path):
         for output in cell.get("outputs", ()):
             if PLOTLY in output.get("data", {}):
                 output.data = {"image/png": picture(output.data[PLOTLY])}
-                output.metadata = {"image/png": {"width": WIDTH}}
     write_atomic(path, nbformat.writes(notebook) + "\n")
 
 
