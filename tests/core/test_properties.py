@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilekit as tk
+from tilekit import ascendc
 from tilekit.sim.results import gm_bytes
 
 from problems import CHIPS, FAMILIES, assert_matches, random_plan
@@ -103,6 +104,14 @@ def test_a_saved_plan_loads_equal_and_runs(family, data, tmp_path_factory):
     loaded = tk.load(plan.save(tmp_path_factory.mktemp("plans") / "plan.json"))
     assert loaded == plan and tk.simulate(loaded).equals(tk.simulate(plan))
     assert_matches(tk.execute(loaded, **problem.inputs), problem)
+
+
+@pytest.mark.parametrize("chip", ["910B1", "310P3", "950PR"])
+@pytest.mark.parametrize("describe", [tk.ops.softmax, tk.ops.log_softmax])
+@pytest.mark.parametrize("variant", ["whole_row", "online"])
+def test_the_least_temporary_space_is_the_vendors(chip, describe, variant):
+    plan = tk.solve(describe((8, 1024), "float16"), chip, fix={"variant": variant, "tile_rows": 8, "tile_cols": 1024})
+    assert plan.limits["tmp_bytes"].low == ascendc.GetLogSoftMaxMinTmpSize([8, 1024], 2, False, chip=chip)
 
 
 def test_more_temporary_space_is_never_slower():

@@ -58,7 +58,8 @@ def test_a_profile_is_ranked_with_its_transposes_worked_out(tmp_path):
         "matmul(64, 96, 96, bfloat16, trans_a)",
         "matmul(32, 32, 64, float16, b_layout=NZ)",
     ]
-    best = tk.solve(tk.ops.matmul(64, 128, 512, "float16", trans_b=True), "910B1").time_us
+    op, best = tk.ops.matmul(64, 128, 512, "float16", trans_b=True), float(ranked.best_us[0])
+    assert tk.solve(op, "910B1", l2_state="warm").time_us < best < tk.solve(op, "910B1").time_us  # part is in L2
     assert ranked.lost_us[0] == pytest.approx(1600 - 2 * best) and ranked.skipped == "hcom_allReduce_"
     assert "transpose of B ambiguous" in ranked.note.values[1]
 

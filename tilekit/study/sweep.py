@@ -168,7 +168,7 @@ def save_csv(result: xr.Dataset, path: PathLike) -> Path:
     columns, axes = {}, result["feasible"].dims if "feasible" in result else ()
     for name, data in result.data_vars.items():
         own = {str(dim).removeprefix("plan_"): dim for dim in data.dims if dim not in axes}
-        data = data.max(own["core"]) if "core" in own else data
+        data = data.max([own["core"]]) if "core" in own else data
         inner = [dim for kind, dim in own.items() if kind in ("pipe", "path", "memory", "kernel")]
         for labels in itertools.product(*(data[dim].values for dim in inner)):
             columns[str(name) + "".join(f"[{label}]" for label in labels)] = data.sel(

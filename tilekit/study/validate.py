@@ -35,7 +35,7 @@ _UNMODELLED = {
 def validate(csv_path: Any, *, chip: ChipLike | None = None) -> xr.Dataset:
     """Predict every row of a table of timed kernels, with its published tiling keys pinned and the rest solved.
 
-    No label and no measured column plays a part in a prediction. ``docs/accuracy.md`` describes the columns.
+    No label and no measured column plays a part in a prediction. ``docs/measurements.md`` describes the columns.
 
     Parameters
     ----------

@@ -15,7 +15,7 @@ from tilekit.hardware.chip import BLOCK_BYTES
 from tilekit.hardware.dtypes import itemsize, widened
 from tilekit.kernel import scratch
 from tilekit.kernel.expr import Term, ceildiv, maximum, product, up, value, var
-from tilekit.kernel.formula import OPERATIONS, REDUCTIONS, Formula, evaluate, from_rows
+from tilekit.kernel.formula import OPERATIONS, REDUCTIONS, Formula, evaluate, from_rows, walk
 from tilekit.kernel.ir import Stage, View
 from tilekit.kernel.primitives.base import Operand, Primitive, cycles_us, figure
 
@@ -68,7 +68,9 @@ class Vector(Primitive):
 
     def _temporaries(self, reads: Sequence[View], result: View, shapes: dict[int, Shape], full: Shape) -> int:
         """The most full-size intermediate tiles that are alive at once."""
-        steps, size = self.formula.steps, self._working_size(reads, result)
+        # Reductions go first, so that no tile is kept waiting for one.
+        steps = walk([*(step for step in self.formula.steps if step.op in REDUCTIONS), self.formula])
+        size = self._working_size(reads, result)
         last_use = {id(arg): number for number, step in enumerate(steps) for arg in step.args}
         alive: dict[int, int] = {}
         most = 0
