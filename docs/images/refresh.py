@@ -1,10 +1,12 @@
-"""Draw the README's gallery again. It needs Chromium.
+"""Draw the manual's figures again. It needs Chromium.
 
 Run: python docs/images/refresh.py
 dashboard.png is voila_tiling.png from: TILEKIT_SCREENSHOTS=FOLDER pytest -m browser
 """
 
 from pathlib import Path
+
+import pandas as pd
 
 import tilekit as tk
 
@@ -17,7 +19,9 @@ if __name__ == "__main__":
         chip=["910B2", "950PR_9589"],
         ub=range(8192, 188160, 16384),
     )
+    held_out = pd.read_csv(tk.datasets.path("cross_validation"), index_col="id")
     figures = {
+        "accuracy": tk.plot.accuracy(held_out.to_xarray(), color="table"),
         "graph": tk.plot.graph(plan),
         "timeline": tk.plot.timeline(plan),
         "heatmap": tk.plot.heatmap(tk.explore(op, "910B1", fix=fix, base_m=sizes, base_n=sizes)),

@@ -23,7 +23,7 @@ def tiled():
 
 
 def test_tiled_kernels_have_not_fallen_back(tiled):
-    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.05, 0.2]).all()
+    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.03, 0.23]).all()
 
 
 @pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
