@@ -74,9 +74,10 @@ def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
             page.wait_for_timeout(1500)
             page.screenshot(path=Path(folder, f"{host}_{view}.png"))
         page.locator(".widget-slider", has_text=SLIDERS[view]).locator(".noUi-handle").press("ArrowLeft")
-        changed = f"before => ({PANELS})().filter((now, n) => now !== before[n]).length === 3"
-        page.wait_for_function(changed, arg=before)
-        assert all(now != old for now, old in zip(page.evaluate(PANELS), before, strict=True))
+        # A panel's old and new figures are both on the page for a moment, so wait until three are left.
+        settled = "now.length === 3 && now.every((each, n) => each !== before[n]) && now"
+        after = page.wait_for_function(f"before => (now => {settled})(({PANELS})())", arg=before).json_value()
+        assert all(now != old for now, old in zip(after, before, strict=True))
 
 
 def test_figures_are_written_at_print_size(tmp_path):
