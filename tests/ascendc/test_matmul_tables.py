@@ -171,7 +171,11 @@ def check_execution(row):
         expected += inputs["bias"][: r.n]
     ours = ascendc.TCubeTiling()
     assert tiler.GetTiling(ours) == 0
-    for tiling in (ours, vendor.recorded_tiling(row)):
+    tilings = [ours, vendor.recorded_tiling(row)]
+    if "padded" in (row["breaks"] or ""):  # the table itself records that the vendor's answer overflows
+        with pytest.raises(tk.TilekitError, match="padded to whole fractals must fit"):
+            tiler.to_plan(tilings.pop())
+    for tiling in tilings:
         result = tk.execute(tiler.to_plan(tiling), **inputs).c.values
         np.testing.assert_array_equal(result, expected.astype(np.float32).astype(result.dtype))
 

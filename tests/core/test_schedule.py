@@ -12,7 +12,9 @@ from tilekit.frozen import FrozenDict
 def paper_chip():
     """At 1 MHz a cycle is 1 µs. A 1,024 B tile loads in 4, takes four repeats at 0.5 each, and stores in 1."""
     chip = tk.chip("910B1").replace(clock_mhz=1, hbm_gb_s=1e9, l2_gb_s=1e9)
-    free = dict.fromkeys(("launch_core_us", "fetch_us", "gm_latency_us", "ub_read_us", "ub_write_us", "miss_stall"), 0)
+    free = dict.fromkeys(
+        ("launch_core_us", "fetch_us", "gm_latency_us", "ub_read_us", "ub_write_us", "ub_read_miss_stall"), 0
+    )
     free |= {"vector_call_cycles": 0, "vector_issue_cycles": 0}
     costs = {"launch_us": 10, "ub_read_bpc": 256, "vector_repeat_cycles": 0.5, "ub_write_bpc": 1024}
     return dataclasses.replace(chip, timing=FrozenDict(chip.timing | free | costs))

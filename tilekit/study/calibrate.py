@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -92,14 +93,19 @@ def timed_kernels(rows: Sequence[Mapping[str, str]], chip: Chip) -> tuple[dict[i
             if case.setting.chip.arch != chip.arch:
                 raise TilekitError(f"It ran on {case.setting.chip}, which has another architecture.")
             surrogate = Surrogate(case)
-            surrogate.solve(chip.timing)
-            loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul"
+            tiling = surrogate.solve(chip.timing).tiling
+            # With one copy in L1, the measured MTE2 time also holds the latency that the model keeps apart.
+            loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul" and _loads_overlap(tiling)
             timed[number] = Timed(
                 surrogate, measured, _NOISE[is_tiled(row)], positive(row, "mte2_us") if loads else None
             )
         except TilekitError as error:
             skipped[number] = str(error)
     return timed, skipped
+
+
+def _loads_overlap(tiling: Mapping[str, Any]) -> bool:
+    return bool(tiling["depth_a1"] > tiling["step_m"] * tiling["step_ka"])
 
 
 def fit_and_solve(kernels: Sequence[Timed], start: Mapping[str, float]) -> dict[str, float]:
@@ -124,6 +130,10 @@ def fit(
     loading = [each for each in kernels if each.load_us]
     measured = np.log([*(each.measured_us for each in kernels), *(each.load_us or 0 for each in loading)])
     noise = np.array([each.noise for each in kernels] + [_NOISE[False]] * len(loading))
+    # Rows of one problem share their harness and its quirks, so together they count as the root of their number.
+    problems = [(str(each.surrogate.case.op), each.surrogate.case.setting.chip.name) for each in kernels]
+    alike = Counter(problems)
+    weight = np.array([alike[problem] ** -0.5 for problem in problems] + [1] * len(loading))
 
     def residuals(points: np.ndarray) -> np.ndarray:
         timing = dict(zip(ranges, (low + points * (high - low)).T.copy()))
@@ -132,7 +142,8 @@ def fit(
         ]
         errors = (np.log(times).T - measured) / noise
         # Cauchy's loss: a library kernel that is far from the best tiling must not drag the figures with it.
-        return np.hstack([np.sign(errors) * np.sqrt(2 * np.log1p(errors**2 / 2)), (points - origin) / _PRIOR])
+        losses = 2 * weight * np.log1p(errors**2 / 2)
+        return np.hstack([np.sign(errors) * np.sqrt(losses), (points - origin) / _PRIOR])
 
     def slopes(point: np.ndarray) -> np.ndarray:
         above, below = (np.clip(point + sign * _STEP * np.eye(len(point)), 0, 1) for sign in (1, -1))

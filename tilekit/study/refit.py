@@ -26,9 +26,15 @@ Row = Mapping[str, str]
 
 def fold_of(rows: Sequence[Row]) -> list[int]:
     """Rows of one shape stay together, whatever their op, dtype, chip or tiling. Folds hold equally many shapes."""
-    shapes = [tuple(row[axis] for axis in "mnk") if row["m"] else (row["shapes"].split(";")[0],) for row in rows]
+    shapes = list(map(_shape, rows))
     shuffled = sorted(set(shapes), key=lambda shape: zlib.crc32("x".join(shape).encode()))
     return [shuffled.index(shape) % FOLDS for shape in shapes]
+
+
+def _shape(row: Row) -> tuple[str, ...]:
+    if not row["m"]:
+        return (row["shapes"].split(";")[0],)
+    return row["m"], row["n"], "" if row["op"] == "topk" else row["k"]  # top-k's k is no size of its input
 
 
 def _unfitted(chip: Chip) -> Chip:

@@ -33,7 +33,8 @@ def gm_duration(stage: Stage, view: View) -> Term:
     """A fixed cost, the bytes at the slower of the core's and the shared rate, and a cost for ragged rows."""
     engine, size, line = _GM_ENGINES[stage.path or ""], itemsize(view.dtype), figure("line_bytes")
     core_byte_us = cycles_us(1 / figure(f"{engine}_bpc"))
-    byte_us = maximum(core_byte_us * (1 + figure("miss_stall") * miss_share(stage)), shared_byte_us(stage))
+    stall = figure(f"{engine}_miss_stall") * miss_share(stage) if engine.endswith("read") else 0
+    byte_us = maximum(core_byte_us * (1 + stall), shared_byte_us(stage))
     fixed = figure(f"{engine}_us")
     if view.layout == "NZ":  # already in the cube's order, so it moves in long aligned runs
         return fixed + stage.bytes * byte_us
