@@ -108,7 +108,11 @@ class Kernel:
     @functools.cached_property
     def lane_durations(self) -> dict[str, Term]:
         """Each stage's time for one lane's share of its tile."""
-        return {stage.name: stage.primitive.duration(stage) for stage in self.stages}
+        times = {stage.name: stage.primitive.duration(stage) for stage in self.stages}
+        for stage in self.stages:
+            if (more := stage.primitive.unqueued(stage)) != 0:
+                times[stage.name] += more * (self.buffers[stage.writes[0].name].copies < 2)
+        return times
 
     @functools.cached_property
     def durations(self) -> dict[str, Term]:

@@ -93,19 +93,14 @@ def timed_kernels(rows: Sequence[Mapping[str, str]], chip: Chip) -> tuple[dict[i
             if case.setting.chip.arch != chip.arch:
                 raise TilekitError(f"It ran on {case.setting.chip}, which has another architecture.")
             surrogate = Surrogate(case)
-            tiling = surrogate.solve(chip.timing).tiling
-            # With one copy in L1, the measured MTE2 time also holds the latency that the model keeps apart.
-            loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul" and _loads_overlap(tiling)
+            surrogate.solve(chip.timing)
+            loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul"
             timed[number] = Timed(
                 surrogate, measured, _NOISE[is_tiled(row)], positive(row, "mte2_us") if loads else None
             )
         except TilekitError as error:
             skipped[number] = str(error)
     return timed, skipped
-
-
-def _loads_overlap(tiling: Mapping[str, Any]) -> bool:
-    return bool(tiling["depth_a1"] > tiling["step_m"] * tiling["step_ka"])
 
 
 def fit_and_solve(kernels: Sequence[Timed], start: Mapping[str, float]) -> dict[str, float]:

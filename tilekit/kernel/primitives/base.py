@@ -37,6 +37,10 @@ class Primitive:
         """Microseconds for which one run occupies its pipe."""
         raise NotImplementedError
 
+    def unqueued(self, stage: Stage) -> Term:
+        """Microseconds more on its pipe if its result has one copy, so that no run is queued behind another."""
+        return 0
+
     def latency(self, stage: Stage) -> Term:
         """Microseconds from the end of a run until its result can be read."""
         return 0

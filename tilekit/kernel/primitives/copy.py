@@ -78,6 +78,9 @@ class Copy(Primitive):
         rate = figure(f"{_LOCAL_RATES[stage.path or '']}_bpc")
         return cycles_us(figure("local_copy_cycles")) + moved * cycles_us(1 / rate)
 
+    def unqueued(self, stage: Stage) -> Term:
+        return figure("l1_read_unqueued_us") if stage.path == "GM>L1" else 0
+
     def latency(self, stage: Stage) -> Term:
         return 0 if stage.gm_view is None else figure("gm_latency_us")
 
