@@ -23,13 +23,13 @@ def tiled():
 
 
 def test_tiled_kernels_have_not_fallen_back(tiled):
-    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.03, 0.23]).all()
+    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.03, 0.22]).all()
 
 
 @pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
 def test_library_kernels_have_not_fallen_back(step):
     result = tk.validate(LIBRARY[~LIBRARY.op.isin(["topk", "sort"])][::step])
-    assert result.not_modelled == 0 and (errors(result.predicted_us, result.measured_us) <= [0.1, 0.42]).all()
+    assert result.not_modelled == 0 and (errors(result.predicted_us, result.measured_us) <= [0.1, 0.4]).all()
 
 
 def test_the_published_cross_validation_is_of_this_model(tiled):
@@ -38,10 +38,22 @@ def test_the_published_cross_validation_is_of_this_model(tiled):
     assert errors(tiled.predicted_us, held_out.predicted_us)[0] < 0.04
 
 
+@pytest.mark.parametrize(("table", "limits"), [("tiled", [0.06, 0.28]), ("library", [0.1, 0.4])])
+def test_held_out_errors_have_not_fallen_back(table, limits):
+    rows = HELD_OUT[(HELD_OUT.table == table) & ((table == "tiled") | ~HELD_OUT.op.isin(["topk", "sort"]))]
+    assert (errors(rows.predicted_us, rows.measured_us) <= limits).all()
+
+
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend910B3", "Ascend950PR_9589"])
+def test_the_solver_does_not_promise_much_more_than_was_measured(chip):
+    measured = TILED[(TILED.soc == chip) & (TILED.op == "matmul") & (TILED.k == 8192) & (TILED.m + TILED.n == 16384)]
+    assert tk.solve(tk.ops.matmul(8192, 8192, 8192, "fp16"), chip).time_us > 0.85 * measured.duration_us.min()
+
+
 def ordered_pairs(predicted):
     """Whether each pair of tilings of one problem that measure over 10% apart is ordered correctly."""
     problem = ["soc", "op", "dtype", "out_dtype", "m", "n", "k", "trans_b"]
-    rows = TILED.assign(predicted=predicted).fillna("")
+    rows = TILED.assign(predicted=predicted).astype(object).fillna("")
     return [
         (a["predicted"] - b["predicted"]) * (a["duration_us"] - b["duration_us"]) > 0
         for _, group in rows.groupby(problem, sort=False)
@@ -52,16 +64,15 @@ def ordered_pairs(predicted):
 
 
 def test_tilings_of_one_problem_are_ordered(tiled):
-    pairs = ordered_pairs(tiled.predicted_us.values)
-    assert len(pairs) > 50 and np.mean(pairs) >= 0.88  # the level reached; the aim is 0.9
+    for predicted in (tiled.predicted_us, HELD_OUT.set_index("id").predicted_us[TILED.id]):
+        pairs = ordered_pairs(predicted.values)
+        assert len(pairs) > 50 and np.mean(pairs) >= 0.9
 
 
-def test_the_measured_busiest_pipe_on_the_ladder_is_predicted_busiest_or_within_a_percent(tiled):
+def test_the_predicted_busiest_pipe_on_the_ladder_is_the_measured_one(tiled):
     ladder = tiled.sel(id=TILED.id[TILED.source.str.endswith("/matmul_high_performance")].values)
     assert ladder.sizes["id"] == 18
-    measured = ladder.measured_busy_us.idxmax("pipe")
-    assert (ladder.bottleneck == measured).sum() >= 15  # the level reached; the aim is all
-    assert (ladder.busy_us.sel(pipe=measured) > 0.99 * ladder.busy_us.max("pipe")).all()
+    assert (ladder.bottleneck == ladder.measured_busy_us.idxmax("pipe")).all()
 
 
 def test_labels_and_measurements_play_no_part(tiled):

@@ -83,9 +83,9 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
     return Sharing(rates, sum(missed.values()) + written_back, maximum(hbm_us, l2_us))
 
 
-def _trips(stage: Stage) -> int:
-    """A store that accumulates reads each byte from L2 and writes it back."""
-    return 1 + stage.primitive.accumulates()
+def _trips(stage: Stage) -> Term:
+    """How often each byte crosses L2."""
+    return figure("accumulate_trips") if stage.primitive.accumulates() else 1
 
 
 class _Footprints:
