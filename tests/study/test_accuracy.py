@@ -53,7 +53,7 @@ def test_the_solver_does_not_promise_much_more_than_was_measured(chip):
 def ordered_pairs(predicted):
     """Whether each pair of tilings of one problem that measure over 10% apart is ordered correctly."""
     problem = ["soc", "op", "dtype", "out_dtype", "m", "n", "k", "trans_b"]
-    rows = TILED.assign(predicted=predicted).astype(object).fillna("")
+    rows = TILED.assign(predicted=predicted).map(lambda cell: "" if pd.isna(cell) else cell)
     return [
         (a["predicted"] - b["predicted"]) * (a["duration_us"] - b["duration_us"]) > 0
         for _, group in rows.groupby(problem, sort=False)

@@ -18,7 +18,7 @@ import tilekit as tk
 
 pytestmark = pytest.mark.browser
 FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-SLIDERS = {"tiling": "step_ka", "memory": "size"}
+SLIDERS = {"tiling": "base_k", "memory": "size"}
 PANELS = """() => [...document.querySelectorAll('.js-plotly-plot')].filter(plot => plot._fullData).map(
     plot => JSON.stringify([plot._fullData.map(t => [t.x, t.y, t.base, t.hovertext]), plot.layout.shapes]))"""
 
