@@ -59,6 +59,14 @@ def test_field_case_5_an_unaligned_k_is_padded():
     assert Buffer("a", "L1", (64, 200), "int8").padded_shape == (64, 224)
 
 
+def test_the_nearest_tiling_keeps_the_given_keys_and_leaves_the_others_to_the_solver():
+    op = tk.ops.softmax((512, 32000), "float32")
+    assert tk.check(op, "910B1", {"variant": "whole_row", "tile_rows": 4}).nearest == {
+        "variant": "online",
+        "tile_rows": 4,
+    }
+
+
 def test_field_case_6_every_level_is_reported_at_once():
     def report(m, **tiling):
         return tk.check(

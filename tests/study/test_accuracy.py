@@ -92,6 +92,12 @@ def test_calibration_recovers_a_planted_bandwidth(tmp_path):
     assert abs(tk.validate(rows, chip=fitted).error).max() < 0.04 and "relu" in fitted.measured
 
 
+def test_methods_says_how_much_of_a_model_has_no_kernel():
+    plan = tk.solve(tk.trace(lambda x: np.exp(x).cumsum(0), tk.Tensor((64, 64), "float32")), "910B1")
+    (kernel,) = plan.kernels.values()
+    assert f"make up to {1 - kernel.time_us / plan.time_us:.1%} of a time" in tk.methods(plan)
+
+
 def test_methods_gives_the_error_that_applies():
     text = tk.methods(tk.sweep(lambda chip: tk.solve(tk.ops.gelu(64, "fp16"), chip), chip=["910B2", "310B1"]))
     own = HELD_OUT[(HELD_OUT.op == "gelu") & HELD_OUT.chip.str.contains("910B")]

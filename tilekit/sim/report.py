@@ -33,7 +33,7 @@ class Report(Shown):
     largest : mapping
         The greatest value of each parameter that fits with the others held; 0 if none does.
     nearest : mapping or None
-        For a tiling that does not fit, the closest one that does.
+        For a tiling that does not fit, its variant and the closest values of the given keys that do.
 
     Examples
     --------

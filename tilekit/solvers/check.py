@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,32 @@ from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import ON_CHIP
 from tilekit.kernel.draft import option
 from tilekit.kernel.expr import binder, maximum, value, var
+from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key
 from tilekit.sim import legality
-from tilekit.sim.allocate import allocate, placements
+from tilekit.sim.allocate import Placement, allocate, placements
 from tilekit.sim.report import Report, overflows, peaks
 from tilekit.solvers.space import ROOT, Rows, Space, pinned_low
 
 _BEAM = 64
+
+
+class _Account(NamedTuple):
+    broken: list[str]
+    too_large: list[str]
+    space: Space
+    numbers: dict[str, int]
+    buffers: tuple[Placement, ...]
+
+
+def _account(space: Space) -> _Account:
+    """Of the pinned keys, with the rest at their leanest."""
+    pins = {name: number or _least(space.kernel.keys[name]) for name, number in space.pins.items()}
+    runnable = Space(space.kernel, space.setting, pins, space.rules)
+    numbers = _leanest(runnable)
+    buffers = placements(space.kernel, numbers)
+    broken = pinned_low(space) + legality.broken_rules(space.kernel, runnable.values | numbers, space.rules)
+    return _Account(broken, overflows(buffers, space.setting), space, numbers, buffers)
 
 
 def check(spaces: Sequence[Space], others: Sequence[Space] = ()) -> Report:
@@ -26,20 +45,9 @@ def check(spaces: Sequence[Space], others: Sequence[Space] = ()) -> Report:
 
     If no tiling of these variants fits, the nearest is sought among `others`.
     """
-    tried = []
-    for space in spaces:
-        runnable = Space(
-            space.kernel,
-            space.setting,
-            {n: v or _least(space.kernel.keys[n]) for n, v in space.pins.items()},
-            space.rules,
-        )
-        numbers = _leanest(runnable)
-        values = runnable.values | numbers
-        buffers = placements(space.kernel, numbers)
-        broken = pinned_low(space) + legality.broken_rules(space.kernel, values, space.rules)
-        tried.append((broken, overflows(buffers, space.setting), space, numbers, buffers))
-    broken, too_large, space, numbers, buffers = min(tried, key=lambda each: (len(each[0]), len(each[1])))
+    broken, too_large, space, numbers, buffers = min(
+        map(_account, spaces), key=lambda each: (len(each.broken), len(each.too_large))
+    )
     values, setting = space.values | numbers, space.setting
     if not broken:
         legality.check_bounds(space.kernel, values)
@@ -49,10 +57,8 @@ def check(spaces: Sequence[Space], others: Sequence[Space] = ()) -> Report:
     }
     nearest = None
     if broken or too_large:
-        found = (
-            _nearest(each, numbers) for each in (space, *(each for each in (*spaces, *others) if each is not space))
-        )
-        nearest = next(filter(None, found), None)
+        variants = dict.fromkeys(each.kernel for each in (space, *spaces, *others))
+        nearest = next(filter(None, (_nearest(kernel, space, numbers) for kernel in variants)), None)
     tiling = FrozenDict(space.tiling(numbers | space.pins))
     account = peaks(buffers), setting.capacity, setting.budget, buffers
     return Report(
@@ -98,14 +104,18 @@ def _leanest(space: Space) -> dict[str, int]:
     return space.numbers(rows)
 
 
-def _nearest(given: Space, numbers: Mapping[str, int]) -> FrozenDict[Any] | None:
-    """The tiling that fits and changes the pinned keys least, by the sum of the ratios' logarithms."""
-    space = Space(given.kernel, given.setting, {}, given.rules)
+def _nearest(kernel: Kernel, given: Space, numbers: Mapping[str, int]) -> FrozenDict[Any] | None:
+    """The tiling of `kernel` that fits and changes the pinned keys least, by the sum of the ratios' logarithms.
+
+    Keys that were not pinned are left out, for a search to choose, unless it fits only with them.
+    """
+    space = Space(kernel, given.setting, {}, given.rules)
+    pins = {name: number for name, number in given.pins.items() if name in kernel.keys}
     rows, distance = ROOT, np.zeros(1)
     for key in space.free:
         children, parents = space.expand(rows, key)
         wanted = numbers.get(key.name)
-        if key.name in given.pins and wanted is not None:
+        if key.name in pins and wanted is not None:
             near = {wanted + step * key.multiple - wanted % key.multiple for step in (-1, 0, 1)}
             for number in sorted(near | {max(1, wanted >> shift) for shift in (1, 2)}):
                 kept = rows[:]
@@ -113,12 +123,15 @@ def _nearest(given: Space, numbers: Mapping[str, int]) -> FrozenDict[Any] | None
                 legal = legality.can_hold(legality.key_conditions([key]), space.evaluator(kept), len(rows))
                 children, parents = children + kept[legal], np.concatenate([parents, np.flatnonzero(legal)])
         steps = np.abs(np.log2((children.columns[key.name] + 0.5) / ((wanted or 0) + 0.5)))
-        distance = distance[parents] + (steps + 0.25 * (steps > 0)) * (1 if key.name in given.pins else 1e-3)
-        order = _promising(space, children, distance, given.pins)
+        distance = distance[parents] + (steps + 0.25 * (steps > 0)) * (1 if key.name in pins else 1e-3)
+        order = _promising(space, children, distance, pins)
         rows, distance = children[order], distance[order]
         if not len(rows):
             return None
-    return FrozenDict(space.tiling(space.numbers(rows)))
+    found = space.numbers(rows)
+    alone = _account(Space(kernel, given.setting, {name: found[name] for name in pins}, given.rules))
+    named = found if alone.broken or alone.too_large else pins
+    return FrozenDict({name: each for name, each in space.tiling(found).items() if name in ("variant", *named)})
 
 
 def _promising(space: Space, rows: Rows, distance: np.ndarray, pins: Mapping[str, int]) -> np.ndarray:

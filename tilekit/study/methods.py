@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,21 @@ from tilekit.errors import TilekitError
 from tilekit.hardware import catalog
 
 
+def _errors(arch: object, family: str) -> dict[str, float] | None:
+    return catalog.data_file("fitted").get(str(arch), {}).get("errors", {}).get(family)
+
+
+def _unmeasured(arch: object, families: Iterable[str]) -> str:
+    names = " or ".join(each if each not in ("", "other") else "fused and user-defined kernels" for each in families)
+    return f"No published measurement covers {names} on architecture {arch}, so the error there is unknown."
+
+
 def error_sentence(arch: object, family: str) -> str:
     """The cross-validated error of one op family on one architecture."""
-    found = catalog.data_file("fitted").get(str(arch), {}).get("errors", {}).get(family)
-    name = family if family not in ("", "other") else "fused and user-defined kernels"
-    if found is None:
-        return f"No published measurement covers {name} on architecture {arch}, so the error there is unknown."
+    if (found := _errors(arch, family)) is None:
+        return _unmeasured(arch, [family])
     return (
-        f"For {name} on architecture {arch}, in cross-validation that holds out whole shapes, the error against "
+        f"For {family} on architecture {arch}, in cross-validation that holds out whole shapes, the error against "
         f"{found['kernels']} published on-device timings has a median of {found['median']:.1%} and a 90th percentile "
         f"of {found['p90']:.1%}."
     )
@@ -53,10 +61,16 @@ def methods(result: Any) -> str:
     if "method" in getattr(result.get("time_us"), "attrs", ()):
         sentences.append("These times are closed-form lower bounds on the scheduled time.")
     if "gap" in result:
-        sentences.append(
-            f"Each tiling is proven to be within {np.nanmax(result.gap):.1%} of the best in the search space."
-        )
-    sentences += [error_sentence(arch, family) for arch in listed("arch") for family in listed("family")]
+        what = "The tilings of a model's kernels are together" if "modelled" in result else "Each tiling is"
+        sentences.append(f"{what} proven to be within {np.nanmax(result.gap):.1%} of the best in the search space.")
+    if "modelled" in result and (result.modelled == 0).any():
+        share = (result.kernel_time_us.where(result.modelled == 0).sum("kernel") / result.time_us).max()
+        sentences.append(f"Ops that have no kernel are costed by their bytes, and make up to {share:.1%} of a time.")
+    for arch in listed("arch"):
+        covered = [family for family in listed("family") if _errors(arch, family)]
+        sentences += [error_sentence(arch, family) for family in covered]
+        if others := [family for family in listed("family") if family not in covered]:
+            sentences.append(_unmeasured(arch, others))
     if "family" in listed("evidence"):
         sentences.append("Some of those timings come from a sibling of the chip that is modelled.")
     if "[" in result.attrs["chip"].replace("[calibrated]", ""):

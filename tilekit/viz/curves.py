@@ -151,6 +151,8 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
     real = _capacities(ds, _memory_of(ds, x))
     log = _is_wide(xr.DataArray(np.append(xs.values, list(real))) if real else xs, 7)
     data, shapes, notes, layout = [], [], [], {}
+    name_height = 1 / (len(real) + 11 * len(panels))
+    room = 1 - len(real) * name_height
     for row, panel in enumerate(panels):
         number = str(row + 1) if row else ""
         for place, line in enumerate(lines):
@@ -160,27 +162,20 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
                 trace
                 | {"yaxis": f"y{number}", "showlegend": not row and (bool(color) or trace["line"]["dash"] == "dash")}
             )
-        top = 1 - (row + 0.16 * bool(facet)) / len(panels)
-        layout[f"yaxis{number}"] = _axis_for(ds, y, _is_wide(ys, 20)) | {"domain": [1 - (row + 1) / len(panels), top]}
+        bottom, top = (room * (1 - (row + part) / len(panels)) for part in (1, 0.16 * bool(facet)))
+        layout[f"yaxis{number}"] = _axis_for(ds, y, _is_wide(ys, 20)) | {"domain": [bottom, top]}
         if facet:
             where = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
             notes.append(where | {"text": _label(ds, facet, panel), "showarrow": False})
-    for size, names in real.items():
-        shapes.append(
-            {
-                "type": "line",
-                "x0": size,
-                "x1": size,
-                "y0": 0,
-                "y1": 1,
-                "yref": "paper",
-                "line": {"color": GREY, "dash": "dot", "width": 1},
-            }
-        )
-        where = {"x": np.log10(size) if log else size, "y": 1, "yref": "paper", "xanchor": "right", "yanchor": "top"}
-        notes.append(where | {"text": safe(names), "textangle": -90, "showarrow": False, "font": {"color": GREY}})
+    for place, (size, names) in enumerate(sorted(real.items())):  # each name stands above the data and the last name
+        top = room + (place + 1) * name_height
+        line = {"color": GREY, "dash": "dot", "width": 1}
+        shapes.append({"type": "line", "x0": size, "x1": size, "y0": 0, "y1": top, "yref": "paper", "line": line})
+        where = {"x": np.log10(size) if log else size, "y": top, "yref": "paper", "xanchor": "right", "yanchor": "top"}
+        notes.append(where | {"text": safe(names), "showarrow": False, "font": {"color": GREY}})
     layout["xaxis"] = _axis_for(ds, x, log, real) | {"anchor": f"y{len(panels)}" if len(panels) > 1 else "y"}
-    return spec(data, *_title(ds), 140 + 230 * len(panels), shapes=shapes, annotations=notes, **layout)
+    height = 140 + 230 * len(panels) + 20 * len(real)
+    return spec(data, *_title(ds), height, shapes=shapes, annotations=notes, **layout)
 
 
 @figure
