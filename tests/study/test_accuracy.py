@@ -98,6 +98,11 @@ def test_methods_says_how_much_of_a_model_has_no_kernel():
     assert f"make up to {1 - kernel.time_us / plan.time_us:.1%} of a time" in tk.methods(plan)
 
 
+def test_methods_gives_a_validations_own_error(tiled):
+    median = errors(tiled.predicted_us, tiled.measured_us)[0]
+    assert f"102 of 102 kernels, the error has a median of {median:.1%}" in tk.methods(tiled)
+
+
 def test_methods_gives_the_error_that_applies():
     text = tk.methods(tk.sweep(lambda chip: tk.solve(tk.ops.gelu(64, "fp16"), chip), chip=["910B2", "310B1"]))
     own = HELD_OUT[(HELD_OUT.op == "gelu") & HELD_OUT.chip.str.contains("910B")]

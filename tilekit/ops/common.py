@@ -86,11 +86,12 @@ def traced(formula: Formula | Callable[..., Any], names: Sequence[str]) -> Formu
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
     try:
-        return sizes("the result", np.broadcast_shapes(*shapes))
+        together = np.broadcast_shapes(*shapes)
     except ValueError as error:
         raise TilekitError(
             f"The shapes {', '.join(map(str, shapes))} do not broadcast together, or are too large."
         ) from error
+    return sizes("the result", together)
 
 
 def merge_axes(shapes: Sequence[Shape], axis: int | None = None) -> tuple[list[Shape], int]:

@@ -33,8 +33,20 @@ def error_sentence(arch: object, family: str) -> str:
     )
 
 
+def _validation(result: Any) -> str:
+    errors = np.abs(result.error.values[result.error.notnull().values])
+    if not errors.size:
+        raise TilekitError("No row has both a predicted and a measured time. See the result's reason.")
+    return (
+        f"tilekit {result.attrs['tilekit_version']} predicted each kernel's time with its published tiling keys pinned "
+        f"and the rest solved. Against the measured times of {errors.size} of {result.error.size} kernels, the error "
+        f"has a median of {np.median(errors):.1%} and a 90th percentile of {np.quantile(errors, 0.9):.1%}. The model's "
+        "constants were fitted to the timings that it ships with, so the error on any of those is not held out."
+    )
+
+
 def methods(result: Any) -> str:
-    """A methods paragraph for a plan, or for a result of `simulate`, `timeline`, `explore`, `sweep` or `pareto`.
+    """A methods paragraph for a plan, or what `simulate`, `timeline`, `explore`, `sweep`, `pareto` or `validate` give.
 
     Examples
     --------
@@ -44,6 +56,8 @@ def methods(result: Any) -> str:
     """
     if not hasattr(result, "attrs"):
         result = api.simulate(result).assign(gap=result.gap)
+    if "not_modelled" in result.attrs:
+        return _validation(result)
     if "arch" not in result.attrs:
         raise TilekitError("This result holds no predicted time of a plan. Give a plan, or a sweep that returns plans.")
 
