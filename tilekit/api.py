@@ -215,7 +215,13 @@ def load(path: PathLike) -> Any:
     True
     """
     kind, record = read_document(path, {"plan": FORMAT_VERSION, "model_plan": MODEL_FORMAT_VERSION})
-    return plan_from(record, path) if kind == "plan" else model_plan_from(record, path)
+    try:
+        plan = plan_from(record, path) if kind == "plan" else model_plan_from(record, path)
+        simulate(plan)  # so that a damaged graph is found now
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else repr(error)
+        raise TilekitError(f"The plan in {path} is damaged or was edited: {cause!s:.400} Solve it again.") from error
+    return plan
 
 
 def _plan(plan: Any) -> Plan:

@@ -120,6 +120,16 @@ def test_a_damaged_file_is_read_or_refused(sample, examples, tmp_path):
     check()
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"L0C>GM"', '"x"'), ('"lanes": 1', '"lanes": null'), ('"unit": "cube"', '"unit": 0'), ('"load_a_l1"', "[]")],
+)
+def test_a_plan_that_could_not_be_used_is_refused_on_loading(old, new, tmp_path):
+    (tmp_path / "plan.json").write_text((SAVED / "plan_1.json").read_text().replace(old, new))
+    with pytest.raises(tk.TilekitError, match="damaged"):
+        tk.load(tmp_path / "plan.json")
+
+
 def test_a_name_stays_text(tmp_path):
     name = "=1+1<script>alert(1)</script>"
 

@@ -65,6 +65,7 @@ def test_a_curve_marks_the_capacity_and_what_is_extrapolated(tmp_path):
     figure = tk.plot.curve(result, x="ub", y="time_us", color="chip")
     assert [trace.name for trace in figure.data] == ["910B2", "310B1 (extrapolated)"]
     assert figure.layout.shapes[0].x0 == 188_160 and "µs" in figure.layout.yaxis.title.text
+    assert "extrapolated" in tk.plot.speedup(*result.time_us).layout.title.text
     page = tk.plot.save(figure, tmp_path / "curve.html", data=True).read_text()
     assert not re.search(r"<script[^>]* src=", page)
     rows = list(csv.DictReader((tmp_path / "curve.csv").read_text().splitlines()))

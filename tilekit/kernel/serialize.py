@@ -48,6 +48,8 @@ def kernel_from(record: dict[str, Any]) -> Kernel:
             return tuple(map(decode, item))
         if not isinstance(item, dict):
             return item
+        if not isinstance(item.get("name", ""), str):
+            raise ValueError(f"{item['name']!r:.40} is no name.")
         if "class" in item:
             return _CLASSES[item["class"]](**{name: decode(part) for name, part in item.items() if name != "class"})
         return float(item["float"]) if "float" in item else made[item["expression"]]

@@ -12,7 +12,6 @@ import networkx as nx
 
 from tilekit._display import Shown
 from tilekit._version import __version__
-from tilekit.errors import TilekitError
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
 from tilekit.hardware import catalog
@@ -125,17 +124,14 @@ class ModelPlan(Shown):
 
 def model_plan_from(record: Mapping[str, Any], origin: PathLike) -> ModelPlan:
     """The inverse of `ModelPlan.save`."""
-    try:
-        model, launches = model_from_json(record["model"]), []
-        for each in record["kernels"]:
-            feeds = FrozenDict({name: Feed(*tupled(feed)) for name, feed in each["feeds"].items()})
-            for name in (each["root"], *(feed.node for feed in feeds.values())):
-                if name not in model._nodes:
-                    raise ValueError(f"it has no tensor {name!r}.")
-            plan = each["plan"] and plan_from(each["plan"], origin)
-            figures = float(each["time_us"]), int(each["gm_bytes"])
-            launches.append(Launch(str(each["name"]), each["root"], feeds, plan, *figures))
-        setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise TilekitError(f"The plan in {origin} is damaged or was edited: {error!s:.400} Solve it again.") from error
+    model, launches = model_from_json(record["model"]), []
+    for each in record["kernels"]:
+        feeds = FrozenDict({name: Feed(*tupled(feed)) for name, feed in each["feeds"].items()})
+        for name in (each["root"], *(feed.node for feed in feeds.values())):
+            if name not in model._nodes:
+                raise ValueError(f"it has no tensor {name!r}.")
+        plan = None if each["plan"] is None else plan_from(each["plan"], origin)
+        figures = float(each["time_us"]), int(each["gm_bytes"])
+        launches.append(Launch(str(each["name"]), each["root"], feeds, plan, *figures))
+    setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
     return ModelPlan(model, tuple(launches), setting)

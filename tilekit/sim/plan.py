@@ -14,7 +14,6 @@ import networkx as nx
 
 from tilekit._display import Shown
 from tilekit._version import __version__
-from tilekit.errors import TilekitError
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
 from tilekit.hardware import catalog
@@ -28,7 +27,7 @@ from tilekit.sim.allocate import Placement, placements
 from tilekit.sim.ceilings import slowed_to_floor
 from tilekit.sim.program import Program, programs
 from tilekit.sim.report import account, overflows, peaks, tiling_text
-from tilekit.sim.schedule import scheduled_us, with_shared_rates
+from tilekit.sim.schedule import with_shared_rates
 from tilekit.sim.setting import Setting, setting_for
 
 FORMAT_VERSION = 1
@@ -173,22 +172,19 @@ def plan_record(plan: Plan) -> dict[str, Any]:
 
 def plan_from(record: Mapping[str, Any], origin: PathLike) -> Plan:
     """The inverse of `plan_record`. What it reads is checked as a new tiling would be."""
-    try:
-        kernel = kernel_from(record["graph"])
-        setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
-        history = tuple((int(count), float(cost)) for count, cost in record["history"])
-        figures = float(record["time_us"]), float(record["gap"])
-        tiling = FrozenDict({name: record["tiling"][name] for name in ("variant", *kernel.keys)})
-        plan = Plan(saved_op(kernel), tiling, *figures, history, kernel, setting, FrozenDict(record["fix"]))
-        values = setting.values(kernel) | plan._numbers
-        problems = legality.broken_rules(kernel, values) or overflows(plan.buffers, setting)
-        if problems:
-            raise ValueError(" ".join(problems))
-        legality.check_bounds(kernel, plan._values)
-        if not all(0 <= figure < math.inf for figure in figures) or any(s.pipe not in PIPES for s in kernel.stages):
-            raise ValueError("its time, its gap or a stage's pipe is not valid.")
-        scheduled_us(kernel, plan._values)  # so that a damaged graph is found now
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
-        cause = error if isinstance(error, ValueError) else repr(error)
-        raise TilekitError(f"The plan in {origin} is damaged or was edited: {cause!s:.400} Solve it again.") from error
+    kernel = kernel_from(record["graph"])
+    setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
+    history = tuple((int(count), float(cost)) for count, cost in record["history"])
+    figures = float(record["time_us"]), float(record["gap"])
+    tiling = FrozenDict({name: record["tiling"][name] for name in ("variant", *kernel.keys)})
+    plan = Plan(saved_op(kernel), tiling, *figures, history, kernel, setting, FrozenDict(record["fix"]))
+    values = setting.values(kernel) | plan._numbers
+    problems = legality.broken_rules(kernel, values) or overflows(plan.buffers, setting)
+    if problems:
+        raise ValueError(" ".join(problems))
+    legality.check_bounds(kernel, plan._values)
+    if not all(0 <= figure < math.inf for figure in figures) or any(s.pipe not in PIPES for s in kernel.stages):
+        raise ValueError("its time, its gap or a stage's pipe is not valid.")
+    if lacking := {stage.path for stage in kernel.stages if stage.path} - set(setting.chip.paths):
+        raise ValueError(f"its chip lacks the path {min(lacking)}, which a stage takes.")
     return plan

@@ -122,4 +122,7 @@ def dataset(coords: Mapping[str, Any], points: Sequence[Point], version: str) ->
     keys = dict.fromkeys(key for each in points for key in each["attrs"])
     attrs = {key: "; ".join(dict.fromkeys(str(each["attrs"][key]) for each in points if each["attrs"])) for key in keys}
     inner = {named[dim]: list(places) for dim, places in labels.items()}
-    return xr.Dataset(variables, {**coords, **inner}, attrs | {"tilekit_version": version})
+    result = xr.Dataset(variables, {**coords, **inner}, attrs | {"tilekit_version": version})
+    if "evidence" in attrs and "time_us" in result:  # so that the times still carry it when they are taken out
+        result["time_us"].attrs["evidence"] = attrs["evidence"]
+    return result

@@ -315,7 +315,9 @@ def speedup(baseline: Any, new: Any) -> Spec:
     ]
     even = {"type": "line", "x0": 1, "x1": 1, "y0": 0, "y1": 1, "yref": "paper", "line": {"color": INK, "width": 1}}
     layout = {"xaxis": axis("predicted speed-up (×)"), "yaxis": categories(map(safe, ratios.index)), "shapes": [even]}
-    return spec(data, "", "", 170 + 24 * rows, **layout)
+    backing = "; ".join(getattr(times, "attrs", {}).get("evidence", "") for times in (baseline, new))
+    evidence = ", ".join(filter(None, dict.fromkeys(backing.split("; "))))
+    return spec(data, "", evidence and f"evidence: {evidence}", 190 + 24 * rows, **layout)
 
 
 @figure
