@@ -97,3 +97,14 @@ def test_tiny_results_round_to_float16_as_in_numpy():
     x = np.concatenate([np.arange(-4100, 4100) * 2.0**-26, [np.nan, np.inf, 1 / 3]]).astype("float32")
     y = tk.execute(tk.solve(tk.ops.cast(x.shape, "float32", out_dtype="float16"), "910B1"), x).y
     assert y.values.tobytes() == x.astype("float16").tobytes()
+
+
+@pytest.mark.parametrize("lanes", [2, 3, 4])
+def test_a_strip_is_shared_between_any_number_of_vector_cores(lanes):
+    chip, a, b = tk.chip("950PR").replace(cube_cores=2, vector_cores=2 * lanes), np.tri(37, 16), np.tri(16, 24)
+    plan = tk.solve(tk.ops.matmul(37, 24, 16, "float16"), chip, fix={"variant": "via_ub", "tile_rows": 6})
+    np.testing.assert_array_equal(tk.execute(plan, a, b).c, a @ b)
+
+
+def test_a_shallow_batched_matmul_is_solved_with_a_small_gap():
+    assert tk.solve(tk.ops.matmul(2048, 2048, 64, "float16", batch=12, trans_b=True), "950PR").gap < 0.05

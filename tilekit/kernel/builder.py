@@ -11,7 +11,7 @@ from tilekit.hardware.chip import BLOCK_BYTES, ON_CHIP, Chip, memory_name
 from tilekit.hardware.dtypes import dtype_name, itemsize, widened
 from tilekit.kernel.buffer import shape_of
 from tilekit.kernel.draft import MAX_VALUE, Draft, MissingPath, ladder, option
-from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum
+from tilekit.kernel.expr import Expr, Term, ceildiv, minimum, where
 from tilekit.kernel.formula import REDUCTIONS, Arithmetic, Formula, constant, symbol, walk
 from tilekit.kernel.ir import LANE, Key, Phase, Tensor
 from tilekit.kernel.primitives import Clear, Copy, Mmad, Vector
@@ -110,9 +110,9 @@ class Builder:
         lanes = max(1, self.chip.vector_cores // self.chip.cube_cores) if self.chip.split else 1
         if lanes == 1:
             return span
-        each = ceildiv(span.size, lanes)
-        size = each - maximum(0, minimum(each, (LANE + 1) * each - span.size)) * minimum(LANE, 1)
-        return Span(span.start + LANE * each, size, ceildiv(span.most, lanes))
+        size = where(LANE, (span.size + (lanes - 1 - LANE)) // lanes, ceildiv(span.size, lanes))
+        before = LANE * (span.size // lanes) + minimum(LANE, span.size % lanes)
+        return Span(span.start + before, size, ceildiv(span.most, lanes))
 
     def buffer(
         self,

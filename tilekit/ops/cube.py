@@ -168,7 +168,7 @@ class _Description:
             return
         if k.variant == "via_gm":
             total = k.copy(total, k.buffer("c_gm", "GM", (rows, cols), self.wide, copies=2), unit_flag=flag)
-        with k.loop(rows, k.param("tile_rows", (2, 16, 32, 64, 128, 256))) as strip:
+        with k.loop(rows, k.param("tile_rows", (2, 16, 32, 64, 128, 256), multiple=2)) as strip:
             place = (*lead, k.share(strip), cols)
             plain = self.p.epilogue is None and not self.late_bias
             landing = k.buffer("acc_ub", "UB", place[-2:], target.dtype if plain else self.wide, copies=2)

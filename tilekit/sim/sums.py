@@ -135,8 +135,8 @@ class Sums:
             return ceildiv(extent, step) * term
         if term is loop.size:
             return extent
-        if term.op == "ceildiv" and term.args[0] is loop.size and self._divides(term.args[1], step):
-            return ceildiv(extent, term.args[1])  # exact without the step, so bounds hold before the step is chosen
+        if term.op in ("ceildiv", "floordiv") and term.args[0] is loop.size and self._divides(term.args[1], step):
+            return make(term.op, extent, term.args[1])  # exact without the step, so bounds hold before it is chosen
         if term in self._summed:
             part, inner = self._summed[term]
             if inner.extent is loop.size and loop.names.isdisjoint(part.names) and self._divides(inner.step, step):
