@@ -11,7 +11,7 @@ from tilekit.hardware.catalog import chip
 from tilekit.hardware.chip import Chip
 from tilekit.kernel.buffer import Buffer, Param
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report
 from tilekit.solvers.search import SearchSpace

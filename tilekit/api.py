@@ -10,7 +10,7 @@ from tilekit.files import PathLike, read_document
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Budget
 from tilekit.kernel.buffer import Buffer
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.model import running
 from tilekit.model.lowering import solve_model
 from tilekit.model.model import Model

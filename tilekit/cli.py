@@ -12,7 +12,7 @@ from tilekit import api, ops
 from tilekit._version import __version__
 from tilekit.ascendc.commissioning import command as commissioning
 from tilekit.errors import TilekitError, unknown
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.model.mlir import command as raising
 from tilekit.viz import command as dashboards
 

@@ -16,7 +16,7 @@ from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import FRACTAL, Chip
 from tilekit.kernel.expr import Term, ceildiv, minimum, up, var
 from tilekit.kernel.ir import Rule
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.ops.cube import matmul
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import setting_for

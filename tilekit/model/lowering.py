@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tilekit.cost.sharing import overflow
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
 from tilekit.kernel.expr import value
@@ -19,7 +20,6 @@ from tilekit.model.steps import Graph, Step, feed
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import gm_bytes
 from tilekit.sim.setting import Setting
-from tilekit.sim.sharing import overflow
 from tilekit.solvers.solve import Method, solve
 
 _REMEMBERED = 256  # tensors whose place in L2 is tracked

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.model.builder import Builder
 from tilekit.model.indexing import Follower
 from tilekit.model.meaning import ancestry

@@ -17,8 +17,8 @@ from tilekit.kernel.draft import MAX_VALUE, ladder, option
 from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum
 from tilekit.kernel.formula import Formula, symbol
 from tilekit.kernel.ir import Key
-from tilekit.kernel.op import Op
 from tilekit.kernel.tile import Span, Tile
+from tilekit.lowering.op import Op
 
 Shape = tuple[int, ...]
 Inputs = Mapping[str, tuple[Shape, str]]

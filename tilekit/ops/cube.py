@@ -14,9 +14,9 @@ from tilekit.kernel.builder import Builder, accumulator_dtype
 from tilekit.kernel.draft import MissingPath
 from tilekit.kernel.expr import Term, where
 from tilekit.kernel.formula import REDUCTIONS, Formula, substitute
-from tilekit.kernel.op import Op
 from tilekit.kernel.primitives import Issue, ReadTiling
 from tilekit.kernel.tile import Span, Tile
+from tilekit.lowering.op import Op
 from tilekit.ops import common, cube_keys
 
 _SIDE_TILE = 2048  # elements per tile of split K's clearing and finishing passes

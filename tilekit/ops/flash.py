@@ -14,9 +14,9 @@ from tilekit.hardware.dtypes import FLOATS
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.expr import ceildiv, maximum, minimum
 from tilekit.kernel.formula import apply
-from tilekit.kernel.op import Op
 from tilekit.kernel.primitives import Triangle
 from tilekit.kernel.tile import ONE, Span, Tile
+from tilekit.lowering.op import Op
 from tilekit.ops import common
 from tilekit.ops.rowwise import LOWEST
 

@@ -13,7 +13,7 @@ from tilekit.hardware.chip import BLOCK_BYTES
 from tilekit.hardware.dtypes import FLOATS, INTEGERS, dtype_name, itemsize
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.formula import Formula, apply, substitute
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.ops import common
 from tilekit.ops.common import Inputs
 

@@ -15,9 +15,9 @@ from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE
 from tilekit.kernel.formula import REDUCTIONS, Formula, apply, substitute, symbol
 from tilekit.kernel.ir import Key
-from tilekit.kernel.op import Op
 from tilekit.kernel.primitives.vector import shapes_of
 from tilekit.kernel.tile import ONE, Span, Tile
+from tilekit.lowering.op import Op
 from tilekit.ops import common, pointwise
 from tilekit.ops.common import Inputs
 

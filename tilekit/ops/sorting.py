@@ -14,9 +14,9 @@ from tilekit.hardware.dtypes import FLOATS, INTEGERS
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.expr import Term, ceildiv, log2, maximum, minimum, pow2
 from tilekit.kernel.ir import ROUND
-from tilekit.kernel.op import Op
 from tilekit.kernel.primitives.sort import GROUP, Merge, MergeLoad, Sort
 from tilekit.kernel.tile import Span, Tile
+from tilekit.lowering.op import Op
 from tilekit.ops import common
 
 

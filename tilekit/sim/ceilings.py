@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilekit.kernel.primitives.copy import shared_byte_us
-from tilekit.sim.program import Program
+from tilekit.lowering.program import Program
 from tilekit.sim.schedule import Scheduler
 
 _CLOSE = 1e-7

@@ -13,13 +13,13 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tilekit.cost.sharing import sharing
 from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum, substituter, where
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import CORES, Stage
 from tilekit.kernel.primitives.base import figure
-from tilekit.sim.dealing import at_end
-from tilekit.sim.reuse import reuse
-from tilekit.sim.sharing import sharing
+from tilekit.lowering.dealing import at_end
+from tilekit.lowering.hoist import reuse
 from tilekit.sim.sums import Sums
 
 

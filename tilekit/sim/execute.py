@@ -18,8 +18,8 @@ from tilekit.kernel.expr import function, value
 from tilekit.kernel.formula import convert
 from tilekit.kernel.ir import Stage, Tensor, View
 from tilekit.kernel.primitives.base import Operand
+from tilekit.lowering.program import Body, Program, Skipped, programs
 from tilekit.sim.plan import Plan
-from tilekit.sim.program import Body, Program, Skipped, programs
 from tilekit.sim.results import provenance
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from tilekit.hardware.chip import BLOCK_BYTES, ON_CHIP
 from tilekit.hardware.dtypes import itemsize
 from tilekit.kernel.buffer import Buffer
 from tilekit.kernel.expr import names_in, value
-from tilekit.sim.allocate import Placement, conflict, place, stack, stacking_order
+from tilekit.lowering.allocate import Placement, conflict, place, stack, stacking_order
 from tilekit.sim.report import Report, overflows, peaks
 from tilekit.sim.setting import Setting
 

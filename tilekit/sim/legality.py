@@ -14,7 +14,7 @@ from tilekit.kernel.arrays import Evaluator
 from tilekit.kernel.expr import Term, binder, equal, value, var
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key, Rule
-from tilekit.sim.allocate import allocate
+from tilekit.lowering.allocate import allocate
 
 
 class Range(NamedTuple):

@@ -20,12 +20,12 @@ from tilekit.hardware import catalog
 from tilekit.hardware.chip import PIPES, Chip, to_record
 from tilekit.kernel.expr import value
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.op import Op, saved_op
 from tilekit.kernel.serialize import kernel_from, kernel_record
+from tilekit.lowering.allocate import Placement, placements
+from tilekit.lowering.op import Op, saved_op
+from tilekit.lowering.program import Program, programs
 from tilekit.sim import legality
-from tilekit.sim.allocate import Placement, placements
 from tilekit.sim.ceilings import slowed_to_floor
-from tilekit.sim.program import Program, programs
 from tilekit.sim.report import account, overflows, peaks, tiling_text
 from tilekit.sim.schedule import with_shared_rates
 from tilekit.sim.setting import Setting, setting_for

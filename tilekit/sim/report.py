@@ -9,7 +9,7 @@ from typing import Any
 from tilekit._display import Shown
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import ON_CHIP, Chip
-from tilekit.sim.allocate import Placement
+from tilekit.lowering.allocate import Placement
 from tilekit.sim.setting import Setting
 
 

@@ -11,7 +11,7 @@ from tilekit.hardware.chip import ON_CHIP, PIPES
 from tilekit.kernel.arrays import Evaluator
 from tilekit.kernel.expr import Term, minimum, product, value
 from tilekit.kernel.graph import Kernel
-from tilekit.sim.dealing import dealing_values
+from tilekit.lowering.dealing import dealing_values
 from tilekit.sim.estimate import estimate
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import peaks, tiling_text

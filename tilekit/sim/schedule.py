@@ -17,9 +17,9 @@ from tilekit.kernel.arrays import Evaluator
 from tilekit.kernel.expr import function, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Stage
-from tilekit.sim.dealing import dealing_values
+from tilekit.lowering.dealing import dealing_values
+from tilekit.lowering.program import Body, Program, Skipped, programs
 from tilekit.sim.estimate import estimate, overheads_us
-from tilekit.sim.program import Body, Program, Skipped, programs
 
 _TICKS_PER_US = 2.0**30
 

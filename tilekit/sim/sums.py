@@ -21,8 +21,8 @@ from tilekit.kernel.expr import (
 )
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Loop, Stage
-from tilekit.sim.dealing import dealt
-from tilekit.sim.reuse import reuse
+from tilekit.lowering.dealing import dealt
+from tilekit.lowering.hoist import reuse
 
 Factors = tuple[Expr, ...]
 

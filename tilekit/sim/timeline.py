@@ -10,9 +10,9 @@ import numpy as np
 from tilekit.errors import TilekitError, whole
 from tilekit.kernel.expr import value
 from tilekit.kernel.ir import Stage
+from tilekit.lowering.program import Body, Program, Skipped
 from tilekit.sim.estimate import launch_us
 from tilekit.sim.plan import Plan
-from tilekit.sim.program import Body, Program, Skipped
 from tilekit.sim.results import core_numbers, provenance
 from tilekit.sim.schedule import Scheduler, on_grid, product
 

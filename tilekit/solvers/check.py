@@ -14,8 +14,8 @@ from tilekit.kernel.draft import option
 from tilekit.kernel.expr import binder, maximum, value, var
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key
+from tilekit.lowering.allocate import Placement, allocate, placements
 from tilekit.sim import legality
-from tilekit.sim.allocate import Placement, allocate, placements
 from tilekit.sim.report import Report, overflows, peaks
 from tilekit.solvers.space import ROOT, Rows, Space, pinned_low
 

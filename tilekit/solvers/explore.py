@@ -15,9 +15,9 @@ from tilekit.kernel.draft import option
 from tilekit.kernel.expr import equal, minimum, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key
-from tilekit.kernel.op import Op
+from tilekit.lowering.allocate import allocate
+from tilekit.lowering.op import Op
 from tilekit.sim import legality
-from tilekit.sim.allocate import allocate
 from tilekit.sim.estimate import estimate
 from tilekit.sim.results import describe_run
 from tilekit.sim.setting import Setting

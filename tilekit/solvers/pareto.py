@@ -10,7 +10,7 @@ from tilekit.errors import unknown
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import ON_CHIP, memory_name
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.sim.report import peaks, tiling_text
 from tilekit.sim.results import compulsory_bytes, gm_bytes, provenance
 from tilekit.sim.setting import L2State, setting_for

@@ -9,7 +9,7 @@ from typing import Any
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
 from tilekit.kernel.ir import Rule
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.sim import legality
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting

@@ -17,10 +17,10 @@ from tilekit.kernel.draft import option
 from tilekit.kernel.expr import Expr, Term, maximum, minimum, names_in, product
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key, Rule, names_within
-from tilekit.kernel.op import Op, kernels
+from tilekit.lowering.allocate import allocate, in_use
+from tilekit.lowering.dealing import dealing_values
+from tilekit.lowering.op import Op, kernels
 from tilekit.sim import legality
-from tilekit.sim.allocate import allocate, in_use
-from tilekit.sim.dealing import dealing_values
 from tilekit.sim.setting import Setting
 
 _CELLS = 2**15  # kinds of job times tilings in one evaluation, which bounds memory and stays in cache

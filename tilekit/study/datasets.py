@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tilekit import ops
 from tilekit.errors import unknown, whole
 from tilekit.files import DATASETS
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 
 if TYPE_CHECKING:
     from tilekit.model.model import Model

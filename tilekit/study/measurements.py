@@ -10,16 +10,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilekit import ops
+from tilekit.cost.sharing import overflow
 from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import Chip
 from tilekit.hardware.dtypes import dtype_name
 from tilekit.kernel.expr import value
-from tilekit.kernel.op import Op, kernels
+from tilekit.lowering.op import Op, kernels
 from tilekit.ops.pointwise import gelu_formula, scalar_add
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting, setting_for
-from tilekit.sim.sharing import overflow
 from tilekit.solvers.solve import solve
 from tilekit.study import profiles
 from tilekit.study.tables import column_name, read_table, with_plain_numbers

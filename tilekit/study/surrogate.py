@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tilekit.kernel.arrays import Evaluator
-from tilekit.sim.dealing import dealing_values
+from tilekit.lowering.dealing import dealing_values
 from tilekit.sim.estimate import estimate
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import simulate

@@ -12,7 +12,7 @@ from plotly.io.json import to_json_plotly
 
 from tilekit import ops
 from tilekit.errors import TilekitError
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.viz.reprs import paragraph
 from tilekit.viz.theme import ALARM, Spec
 

@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from tilekit.errors import TilekitError, unknown
 from tilekit.hardware import catalog
 from tilekit.hardware.catalog import ChipLike
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.viz.sizer import Sizer
 from tilekit.viz.tuner import Tuner
 

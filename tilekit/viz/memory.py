@@ -11,10 +11,10 @@ from tilekit.hardware.chip import ON_CHIP
 from tilekit.hardware.sizes import size_text
 from tilekit.kernel.expr import value
 from tilekit.kernel.ir import Loop
+from tilekit.lowering.allocate import Placement
+from tilekit.lowering.program import Program
 from tilekit.model.plan import ModelPlan
-from tilekit.sim.allocate import Placement
 from tilekit.sim.plan import Plan
-from tilekit.sim.program import Program
 from tilekit.sim.report import Report, peaks
 from tilekit.viz.theme import (
     ALARM,

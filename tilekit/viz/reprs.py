@@ -10,10 +10,10 @@ from typing import Any
 
 from tilekit.hardware.chip import Chip
 from tilekit.hardware.sizes import size_text
-from tilekit.kernel.op import Op
+from tilekit.lowering.allocate import Placement
+from tilekit.lowering.op import Op
 from tilekit.model.model import Model
 from tilekit.model.plan import ModelPlan
-from tilekit.sim.allocate import Placement
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report, advice, peaks, tiling_text
 from tilekit.sim.results import simulate

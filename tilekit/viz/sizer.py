@@ -11,7 +11,7 @@ from tilekit.errors import TilekitError
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import ON_CHIP, Chip
 from tilekit.hardware.sizes import size_text
-from tilekit.kernel.op import Op, kernels
+from tilekit.lowering.op import Op, kernels
 from tilekit.sim.plan import Plan
 from tilekit.solvers.explain import limit_sentence
 from tilekit.study.sweep import sweep

@@ -15,7 +15,7 @@ from tilekit.hardware.chip import Chip
 from tilekit.kernel.draft import option
 from tilekit.kernel.expr import value
 from tilekit.kernel.ir import Key
-from tilekit.kernel.op import Op
+from tilekit.lowering.op import Op
 from tilekit.sim import legality
 from tilekit.sim.plan import Plan
 from tilekit.solvers.explain import limit_sentence

@@ -15,8 +15,8 @@ from tilekit.kernel.arrays import Evaluator
 from tilekit.kernel.expr import names_in, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Loop, Stage
-from tilekit.sim.dealing import job_kinds
-from tilekit.sim.reuse import reuse
+from tilekit.lowering.dealing import job_kinds
+from tilekit.lowering.hoist import reuse
 
 Skipped = frozenset[str]
 Values = dict[str, Any]

@@ -14,8 +14,8 @@ from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Loop, Stage, View
 from tilekit.kernel.primitives.base import figure
 from tilekit.kernel.primitives.copy import miss_share, shared_byte_us
-from tilekit.sim.dealing import dealt
-from tilekit.sim.reuse import reuse
+from tilekit.lowering.dealing import dealt
+from tilekit.lowering.hoist import reuse
 
 _L2 = figure("l2_bytes")
 
