@@ -3,6 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -183,3 +186,86 @@ def test_a_hand_made_cube_tiling_is_judged():
 
     assert one(lambda context: by_hand(context, 128), (1,)).ok
     assert "R7" in one(lambda context: by_hand(context, 256), (1,)).problem.item()
+
+
+def saving(**fields):
+    ones = ("usedCoreNum", "depthA1", "depthB1", "stepM", "stepN", "stepKa", "stepKb", "dbL0A", "dbL0B", "dbL0C")
+    shape = {"M": 256, "N": 64, "Ka": 512, "Kb": 512, "singleCoreM": 256, "singleCoreN": 64, "singleCoreK": 512}
+
+    def by_hand(context):
+        context.GetTilingData(Tiles).cube = ascendc.TCubeTiling(**dict.fromkeys(ones, 1) | shape | fields)
+        return context.SetBlockDim(1)
+
+    return by_hand
+
+
+@pytest.mark.parametrize(("dtype", "legal"), [("int8", True), ("float16", False)])
+def test_a_hand_made_cube_tiling_is_judged_for_the_cases_dtype(dtype, legal):
+    # 256 x 256 elements fill L0A at one byte each.
+    case = Case([((256, 512), dtype), ((64, 512), dtype)], [((256, 64), "int32")])
+    found = commission(saving(baseM=256, baseN=64, baseK=256), "910B1", [case], ascendc.Outcome.matmul_plan)
+    assert found.ok.item() == found.executed.item() == legal and ("R5" in found.problem.item()) != legal
+
+
+def test_data_whose_size_was_never_set_is_flagged():
+    def forgetful(context):
+        raw = context.GetRawTilingData()
+        Tiles(each=1).SaveToBuffer(raw.GetData(), raw.GetCapacity())
+        return context.SetBlockDim(1)
+
+    assert "SetDataSize" in one(forgetful, (1,)).problem.item()
+
+
+def spins(_):
+    while True:
+        print("again")
+
+
+def swallows(_):
+    while True:
+        try:
+            sum(range(10))
+        except Exception:
+            continue
+
+
+@pytest.mark.parametrize("func", [spins, swallows, lambda _: threading.Event().wait(3)])
+def test_a_python_function_that_never_returns_is_a_result(func):
+    found = commission(func, "910B1", [Case([((8,), "float16")])], timeout=0.05)
+    assert "timed out" in found.problem.item() and f"in {func.__name__}" in found.problem.item()
+
+
+def test_a_stopped_function_leaves_no_thread_even_off_the_main_thread():
+    before = set(threading.enumerate())
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(commission, spins, "910B1", [Case([((8,), "float16")])], timeout=0.05).result()
+    assert not found.ok.item() and set(threading.enumerate()) <= before
+
+
+def test_a_check_or_a_library_that_never_returns(tmp_path, monkeypatch):
+    monkeypatch.setattr("tilekit.ascendc.commissioning.bench.CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("tilekit.ascendc.registry.LOAD_SECONDS", 0.05)
+    assert "The check timed out" in one(halves, (8,), swallows).problem.item()
+    (tmp_path / "loops.py").write_text("while True: pass")
+    refused(tmp_path / "loops.py", "timed out")
+
+
+def test_exiting_is_a_fault():
+    assert "SystemExit" in one(lambda _: sys.exit(0), (1,)).problem.item()
+
+
+def looping_library(folder, loop):
+    (folder / "loops.py").write_text(f"import tilekit\n@tilekit.ascendc.tiling_func('A')\ndef f(context):\n    {loop}")
+    return ["commission", str(folder / "loops.py"), "--case", "8:fp16", "--timeout", "0.1"]
+
+
+def test_the_shell_command_ends_on_a_python_loop(tmp_path, capsys):
+    assert cli.main(looping_library(tmp_path, "while True: pass")) == 1
+    assert "in f, line 4" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_shell_command_ends_on_a_loop_inside_a_builtin(tmp_path):
+    command = [sys.executable, "-m", "tilekit.cli", *looping_library(tmp_path, "sum(range(2**62))")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "line 4 in f" in done.stderr

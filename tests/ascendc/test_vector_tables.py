@@ -134,3 +134,10 @@ def test_what_the_vendor_only_logs_is_a_warning_at_the_callers_line():
     with pytest.warns(ascendc.AscendCWarning, match="empty"):
         assert ascendc.GetLogSoftMaxMinTmpSize([0, 64], 4, False) == 4 * (64 + 8 + 64)
         assert ascendc.GetSoftMaxMinTmpSize([0, 64], 4, False) == 0
+
+
+@pytest.mark.parametrize(
+    ("chip", "rates"), [("910B3", (32, 110)), ("310P3", (17, 114)), ("950PR", (31, 100)), ("310B4", (8, 256))]
+)
+def test_bandwidths_are_the_platform_files(chip, rates):
+    assert tuple(map(ascendc.PlatformAscendC(chip).GetCoreMemBw, ("HBM", "L2"))) == rates

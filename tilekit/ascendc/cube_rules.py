@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from tilekit.ascendc.cube_problem import CubeProblem, Operand
-from tilekit.frozen import FrozenDict
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL, Chip
+from tilekit.ascendc.cube_problem import CubeProblem
+from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
 from tilekit.hardware.dtypes import itemsize
 from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up
 
@@ -145,20 +144,6 @@ def broken(problem: CubeProblem, fields: Mapping[str, Any], strict: bool) -> lis
         return faults
     rules = [*legality_rules(problem, fields), *(stricter_rules(problem, fields) if strict else ())]
     return [str(rule) for rule in rules if not rule.holds]
-
-
-def broken_on(chip: Chip, fields: Mapping[str, Any]) -> list[str]:
-    """For a tiling that no tiler gave: the rules that it breaks whichever dtype it is for."""
-    if faults := out_of_range(fields):
-        return faults
-    stored = fields["M"], fields["N"], fields["Ka"], fields["Kb"]
-    shape, verdicts = (*stored[:2], min(stored[2:])), []
-    for dtype in ("float16", "float32", "int8"):
-        operands = [Operand(dtype, "ND", False)] * 3
-        room = chip.capacity({"UB": "reported"})
-        problem = CubeProblem(chip, *operands, None, shape, stored, room, FrozenDict(), 2**16, True)  # type: ignore[call-arg, arg-type]
-        verdicts.append(broken(problem, fields, strict=False))
-    return min(verdicts, key=len)
 
 
 _LOADS = ("depthA1", "stepM", "stepKa"), ("depthB1", "stepN", "stepKb")

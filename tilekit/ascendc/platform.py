@@ -18,6 +18,9 @@ MIB = 2**20
 _SOC_OF_ARCH = {1001: "910", 2002: "310P", 2201: "910B", 3002: "310B", 3510: "950"}
 _MEMORY_OF_KIND = {"L0_A": "L0A", "L0_B": "L0B", "L0_C": "L0C", "HBM": "GM"}
 _FIXPIPE_BUFFER = {2201: 2048, 3510: 4096}  # fb0_size in the platform files
+_L2_RATE = {1001: 110, 2002: 114, 2201: 110, 3002: 256, 3510: 100}  # l2_rate there
+_DDR_RATE = {1001: 32, 2002: 17, 2201: 32, 3002: 17, 3510: 31}  # ddr_rate, which two parts have of their own
+_DDR_RATE_OF_PART = {"310B4": 8, "950DT": 80}
 _running_chip: contextvars.ContextVar[Chip | None] = contextvars.ContextVar("running_chip", default=None)
 
 
@@ -83,12 +86,14 @@ class PlatformAscendC:
         return max(self.chip.memory[_MEMORY_OF_KIND.get(name, name)] - hidden - self._reserved * (name == "UB"), 0)
 
     def GetCoreMemBw(self, kind: CoreMemType | str) -> int:
-        """One core's share of the nominal L2 or HBM bandwidth, in bytes per cycle."""
+        """The platform file's figure for L2 or HBM, in bytes per cycle. It does not follow the chip's real rate."""
         name = member(CoreMemType, kind).name
         if name not in ("L2", "HBM"):
             raise TilekitError(f"GetCoreMemBw leaves its output untouched for {name}. Ask for L2 or HBM.")
-        rate = self.chip.l2_gb_s if name == "L2" else self.chip.hbm_gb_s
-        return round(rate * 1000 / self.chip.clock_mhz / self.chip.cube_cores)
+        if name == "L2":
+            return _L2_RATE[self.chip.arch]
+        own = (rate for part, rate in _DDR_RATE_OF_PART.items() if part in self.chip.name)
+        return next(own, _DDR_RATE[self.chip.arch])
 
     def ReserveLocalMemory(self, size: int) -> None:
         """Take 8, 16 or 32 KiB, given in bytes, off later UB answers. A second call replaces the first."""

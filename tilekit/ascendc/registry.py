@@ -12,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from tilekit.ascendc.context import TilingContext
+from tilekit.ascendc.deadline import Overdue, within
 from tilekit.ascendc.logs import warn
 from tilekit.ascendc.platform import running
 from tilekit.ascendc.structs import TilingStruct
 from tilekit.errors import TilekitError, unknown
 from tilekit.files import PathLike, read_text
+
+LOAD_SECONDS = 60
 
 TilingFunc = Callable[[TilingContext], int]
 
@@ -123,7 +126,9 @@ def _load_python(path: Path) -> dict[str, TilingFunc]:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up while they are defined
     try:
-        exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+        within(LOAD_SECONDS, lambda: exec(compile(source, str(path), "exec", dont_inherit=True), vars(module)))
+    except Overdue as overdue:
+        raise TilekitError(f"Running it {overdue}.") from None
     except (Exception, SystemExit) as error:
         raise TilekitError(f"Running it raised {type(error).__name__}: {error}") from error
     finally:

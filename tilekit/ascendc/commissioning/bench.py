@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 
 from tilekit import api
-from tilekit.ascendc import cube_rules
 from tilekit.ascendc.commissioning.case import Case, context_of, mismatch
 from tilekit.ascendc.commissioning.checks import Check
+from tilekit.ascendc.commissioning.cubes import broken_without_tiler
 from tilekit.ascendc.commissioning.outcome import NoSuchField, Outcome
 from tilekit.ascendc.context import RuntimeAttrs, TilingContext
+from tilekit.ascendc.deadline import Overdue, within
 from tilekit.ascendc.logs import watched
 from tilekit.ascendc.native.library import NativeFunction, Trace, last_lines
+from tilekit.ascendc.native.worker import PRINTED_BYTES
 from tilekit.ascendc.platform import running
 from tilekit.ascendc.registry import TilingFunc
 from tilekit.ascendc.structs import TilingStruct
@@ -34,6 +36,7 @@ from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report, advice
 
 CAPACITY = 4096
+CHECK_SECONDS = 60  # a check may simulate the kernel, so it gets longer than the tiling function
 MAX_BLOCKS = 65_535
 MAX_EXECUTED = 2**22  # elements; a larger plan is only built
 
@@ -70,18 +73,18 @@ class Bench:
                 trace = self.func.run(context, self.timeout)
                 context.outputs, context.attrs = tuple(trace.outputs), RuntimeAttrs(tuple(trace.attrs))
             else:
-                trace = _run_python(self.func, context)
+                trace = _run_python(self.func, context, self.timeout)
         printed = trace.printed + "".join(f"{each.message}\n" for each in logged)
         matmuls = tuple(_matmuls(trace, "GetTiling found no tiling" in printed))
         problems = tuple(self._faults(context, trace, printed, matmuls))
         outcome = Outcome(case, self.chip, context, FrozenDict(trace.saved.fields), problems, printed, False, matmuls)
         for check in () if problems else self.checks:
-            outcome = _checked(outcome, check)
+            outcome = _checked(outcome, check, max(self.timeout, CHECK_SECONDS))
         return outcome
 
     def _faults(self, context: TilingContext, trace: Trace, printed: str, matmuls: Sequence[Any]) -> Iterator[str]:
-        size = max(trace.wanted, context.tiling_data.GetDataSize() if context.tiling_data else 0)
-        if size > self.capacity:
+        size_set = context.tiling_data.GetDataSize() if context.tiling_data else 0
+        if (size := max(trace.wanted, size_set)) > self.capacity:
             yield f"The tiling data takes {size:,} B, beyond the capacity of {self.capacity:,} B."
         if trace.fault:
             yield f"{trace.fault} {last_lines(printed)}".strip()
@@ -93,25 +96,42 @@ class Bench:
                 yield f"The block count is {blocks:,}, and must be from 1 to {MAX_BLOCKS:,}." + (
                     " Launch one block for each core, and loop." if blocks else ""
                 )
+            if trace.wanted <= self.capacity and not size_set and (trace.wanted or trace.saved.fields):
+                yield "The tiling data's size is 0, so the kernel receives none of it. Call SetDataSize after saving."
             for tiler, tiling in matmuls:
-                broken = tiler.broken_rules(tiling) if tiler else cube_rules.broken_on(self.chip, tiling.to_dict())
+                broken = tiler.broken_rules(tiling) if tiler else broken_without_tiler(context, tiling)
                 yield from (f"The TCubeTiling is illegal. {rule}" for rule in broken)
 
 
-def _run_python(func: TilingFunc, context: TilingContext) -> Trace:
+class _Tail(io.StringIO):
+    """Keeps the end of what is printed, which a loop may add to without end."""
+
+    def write(self, text: str) -> int:
+        if self.tell() > 2 * PRINTED_BYTES:
+            kept = self.getvalue()[-PRINTED_BYTES:]
+            self.truncate(self.seek(0))
+            super().write(kept)
+        return super().write(text)
+
+
+def _run_python(func: TilingFunc, context: TilingContext, timeout: float) -> Trace:
     events: list[Any] = []
-    trace, token, output = Trace(), watched.set(events), io.StringIO()
+    trace, token, output = Trace(), watched.set(events), _Tail()
     try:
         with running(context), contextlib.redirect_stdout(output):
-            trace.status = func(context)
-    except Exception as error:
+            trace.status = within(timeout, lambda: func(context))
+    except Overdue as overdue:
+        trace.fault = f"The tiling function {overdue}."
+    except (Exception, SystemExit) as error:
         trace.fault = f"The tiling function raised {type(error).__name__}: {error}".rstrip(".") + "."
     finally:
         watched.reset(token)
     structs: list[Any] = [type(each) for each in events if isinstance(each, TilingStruct)]
+    saved_any = bool(structs)
     structs = structs or [getattr(func, "struct", None)]
     data, kinds = bytes(context.tiling_data or b""), [kind for kind in dict.fromkeys(structs) if kind]
-    trace.printed, trace.wanted = output.getvalue(), max((kind.GetDataSize() for kind in kinds), default=0)
+    trace.printed = output.getvalue()
+    trace.wanted = max((kind.GetDataSize() for kind in kinds), default=0) if saved_any or data else 0
     trace.solved = [(each, None) for each in events if not isinstance(each, TilingStruct)]
     if sum(kind.GetDataSize() for kind in kinds) > len(data):  # they were saved over one another, not end to end
         kinds = [kind for kind in kinds[-1:] if kind.GetDataSize() <= len(data)]
@@ -142,10 +162,10 @@ def _matmuls(trace: Trace, refused: bool) -> Iterator[tuple[Any, TCubeTiling]]:
         yield tiler, tiling
 
 
-def _checked(outcome: Outcome, check: Check) -> Outcome:
+def _checked(outcome: Outcome, check: Check, timeout: float) -> Outcome:
     executed, problems = outcome.executed, []
     try:
-        verdict = check(outcome)
+        verdict = within(timeout, lambda: check(outcome))
         if isinstance(verdict, Plan):
             problems = list(_wrong_sizes(verdict, outcome))
             if not problems and outcome.size <= MAX_EXECUTED:
@@ -154,7 +174,9 @@ def _checked(outcome: Outcome, check: Check) -> Outcome:
             problems = _read(verdict, outcome)
     except NoSuchField:
         raise
-    except Exception as error:
+    except Overdue as overdue:
+        problems = [f"The check {overdue}."]
+    except (Exception, SystemExit) as error:
         problems = [
             str(error) if isinstance(error, TilekitError) else f"The check raised {type(error).__name__}: {error}"
         ]

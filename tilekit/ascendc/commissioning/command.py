@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import faulthandler
+import functools
 import json
 import re
 import warnings
@@ -10,8 +12,13 @@ from typing import Any
 
 from tilekit import ascendc
 from tilekit.ascendc.commissioning.case import free_names
+from tilekit.ascendc.deadline import SOLVING_SECONDS
 from tilekit.ascendc.native.build import INCLUDE_DIR
+from tilekit.ascendc.native.library import TIMEOUT_SECONDS, NativeFunction
+from tilekit.ascendc.registry import TilingFunc
 from tilekit.errors import TilekitError, unknown
+
+_STANDARD_ERROR = 2
 
 
 def _tensors(text: str) -> list[Any]:
@@ -45,21 +52,37 @@ def _function(args: argparse.Namespace) -> Any:
     return found[args.op or next(iter(found))]
 
 
+def _ending_the_process_if_stuck(func: TilingFunc, timeout: float) -> TilingFunc:
+    """A loop inside one built-in call, such as ``sum(range(2**60))``, lets no other Python code run to stop it."""
+
+    @functools.wraps(func)
+    def guarded(context: ascendc.TilingContext) -> int:
+        faulthandler.dump_traceback_later(timeout + SOLVING_SECONDS + 1, exit=True, file=_STANDARD_ERROR)
+        try:
+            return func(context)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    return func if isinstance(func, NativeFunction) else guarded
+
+
 def _commission(args: argparse.Namespace) -> int:
-    func, attrs = _function(args), dict(args.attr)
+    func, attrs = _ending_the_process_if_stuck(_function(args), args.timeout), dict(args.attr)
     checks = [ascendc.tiles_add_up(args.covers, pad_bytes=args.pad_bytes)] if args.covers else []
     cases = [
         ascendc.Case(_tensors(ins), _tensors(outs), attrs) for ins, _, outs in (t.partition("->") for t in args.case)
     ]
     failures = 0
     if fixed := [case for case in cases if not free_names(case)]:
-        table = ascendc.commission(func, args.chip, fixed, checks)
+        table = ascendc.commission(func, args.chip, fixed, checks, timeout=args.timeout)
         for label, ok, problem in zip(table.label.values, table.ok.values, table.problem.values):
-            print(f"{label}: {'ok' if ok else problem}")
+            print(f"{label}: {'ok' if ok else problem}", flush=True)
             failures += not ok
     templates: list[Any] = [case for case in cases if free_names(case)] if cases else [None]
     for template in templates:
-        failure = ascendc.find_failure(func, args.chip, template, checks, max_elements=args.max_elements)
+        failure = ascendc.find_failure(
+            func, args.chip, template, checks, max_elements=args.max_elements, timeout=args.timeout
+        )
         print(
             f"The smallest failure is {failure!r}"
             if failure
@@ -83,6 +106,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--covers", metavar="FORMULA", help="the elements that the kernel visits, in the tiling fields")
     parser.add_argument("--pad-bytes", type=int, default=1, help="how far past the end the tiles may reach")
     parser.add_argument("--max-elements", type=int, default=2**33, help="the largest tensor to search")
+    parser.add_argument("--timeout", type=float, default=TIMEOUT_SECONDS, help="seconds allowed for one call")
     parser.set_defaults(run=_commission)
     headers = commands.add_parser("include-dir", help="print the folder of the C++ headers")
     headers.set_defaults(run=lambda args: print(INCLUDE_DIR))

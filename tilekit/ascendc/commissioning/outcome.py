@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilekit.ascendc.commissioning.case import Case
+from tilekit.ascendc.commissioning.cubes import tiler_of_node
 from tilekit.ascendc.context import Tensor, TilingContext, element_bits
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
@@ -109,11 +110,14 @@ class Outcome:
         return max(element_bits(tensor_of(self, 0).dtype) // 8, 1)
 
     def matmul_plan(self) -> Any:
-        """The plan of the first saved ``TCubeTiling``, for the problem that its tiler was given."""
+        """The plan of the first saved ``TCubeTiling``, for the problem that its tiler was given.
+
+        One that no tiler gave is read as the product of the first two inputs, with the third as its bias.
+        """
         if not self._matmuls:
             raise TilekitError("The tiling data has no TCubeTiling, so there is no matmul plan.")
         tiler, tiling = self._matmuls[0]
-        return tiler.to_plan(tiling)
+        return (tiler or tiler_of_node(self.context, tiling)).to_plan(tiling)
 
     def __getitem__(self, name: str) -> Any:
         if name in _FIGURES and name not in self.fields:

@@ -50,7 +50,7 @@ def commission(
     capacity : int
         Bytes of room for the tiling data.
     timeout : float
-        Seconds allowed for one call of a C++ function. A Python function runs in this process, with no limit.
+        Seconds allowed for one call of the function, apart from tilekit's own searches. A check gets at least 60.
 
     Returns
     -------

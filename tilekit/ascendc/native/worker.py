@@ -16,11 +16,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tilekit.ascendc.deadline import SOLVING_SECONDS, Overdue
 from tilekit.ascendc.native.build import ENTRY_POINT
 from tilekit.errors import TilekitError
 
 START_SECONDS = 30
-ANSWER_SECONDS = 20  # for all of one call's questions together, which an endless loop may go on asking
 PRINTED_BYTES = 2**16  # of one call's output, the end is kept
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _SIGNALS = {
@@ -82,7 +82,7 @@ class Worker:
             self._idle = False
             self._line.sendall(request)
             deadline = time.monotonic() + timeout
-            latest = deadline + ANSWER_SECONDS
+            latest = deadline + SOLVING_SECONDS  # an endless loop may go on asking
             while True:
                 kind, *body = self._next(deadline, timeout)
                 if kind == "done":
@@ -134,7 +134,7 @@ class Worker:
                 self._received += chunk
             elif left <= 0:
                 self._close()
-                raise Fault(f"timed out: it did not return within {timeout:g} s, so it may be in an endless loop")
+                raise Fault(str(Overdue(timeout)))
 
 
 def _death(code: int) -> str:
