@@ -14,8 +14,8 @@ from tilekit.lowering.op import Op
 from tilekit.model import running
 from tilekit.model.lowering import solve_model
 from tilekit.model.model import Model
-from tilekit.model.plan import FORMAT_VERSION as MODEL_FORMAT_VERSION
 from tilekit.model.plan import ModelPlan, model_plan_from
+from tilekit.model.saving import FORMAT_VERSION as MODEL_FORMAT_VERSION
 from tilekit.sim import execute as executing
 from tilekit.sim import fit as fitting
 from tilekit.sim import results

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from tilekit.errors import TilekitError
-from tilekit.hardware.dtypes import dtype_name
+from tilekit.hardware.dtypes import dtype_name, itemsize
 from tilekit.kernel.formula import convert
 from tilekit.model.meaning import compute
-from tilekit.model.node import Node, Shape
+from tilekit.model.node import VIEWS, Node, Shape, holds
 
 MAX_NODES = 500_000
 
@@ -54,6 +54,7 @@ class Builder:
         self.nodes: dict[str, Node] = {}
         self.weights: dict[str, np.ndarray] = {}
         self.statement = 0
+        self.scope = ""
         self._taken = set(taken)
         self._counts: collections.Counter[str] = collections.Counter()
 
@@ -67,7 +68,8 @@ class Builder:
         stem = detail[0] if op == "numpy" else op
         while (name := f"{stem}_{self._counts[stem]}") in self.nodes or name in self._taken:
             self._counts[stem] += 1
-        self.nodes[name] = Node(name, op, tuple(arg.name for arg in args), shape, dtype, detail, self.statement)
+        reads = tuple(arg.name for arg in args)
+        self.nodes[name] = Node(name, op, reads, shape, dtype, detail, self.statement, self.scope)
         return self.nodes[name]
 
     def input(self, name: str, shape: Shape, dtype: str) -> Node:
@@ -77,15 +79,21 @@ class Builder:
     def scalar(self, value: Any, dtype: str) -> Node:
         return self.add("scalar", (), (), dtype, convert(value, dtype).item())
 
-    def constant(self, array: np.ndarray) -> Node:
-        """A weight, or a broadcast scalar if the array repeats one element."""
+    def weight(self, array: np.ndarray) -> Node:
+        """A tensor that lies in GM whatever its values, or a scalar if it has one element."""
         dtype = dtype_name(array.dtype)
-        if array.size == 1 or (array.size and not any(array.strides)):
+        if array.size == 1:
             return self.broadcast(self.scalar(array.flat[0], dtype), array.shape)
         node = self.add("weight", (), array.shape, dtype)
-        self.weights[node.name] = np.array(array, order="C")
-        self.weights[node.name].flags.writeable = False
+        repeats = not any(array.strides)
+        self.weights[node.name] = np.broadcast_to(array.flat[0] if repeats else np.array(array, order="C"), array.shape)
         return node
+
+    def constant(self, array: np.ndarray) -> Node:
+        """A weight, or a broadcast scalar for a splat, which is how compilers spell the 1 of ``x + 1``."""
+        if array.size and not any(array.strides):
+            return self.broadcast(self.scalar(array.flat[0], dtype_name(array.dtype)), array.shape)
+        return self.weight(array)
 
     def iota(self, size: int, axis: int, rank: int) -> Node:
         """The positions along one axis of a tensor of `rank` axes."""
@@ -170,8 +178,37 @@ class Builder:
             message = f"Cannot multiply {a.shape} by {b.shape}: the inner sizes differ."
             raise SizeMismatch(message, a.shape[-1], b.shape[-2])
         batch = common_shape([a.shape[:-2], b.shape[:-2]])
-        args = [self._ranked(each, len(batch) + 2) for each in (a, b)]
-        return self.add("matmul", args, (*batch, a.shape[-2], b.shape[-1]), dtype)
+        args = [self._ranked(each, len(batch) + 2) for each in self.unwidened(a, b)]
+        # Narrower integers wrap just as an int32 sum that is cut short does, and a short sum cannot overflow int32.
+        in_int32 = args[0].dtype == "int8" and "int" in dtype and (itemsize(dtype) <= 4 or a.shape[-1] < 2**17)
+        product = self.add("matmul", args, (*batch, a.shape[-2], b.shape[-1]), "int32" if in_int32 else dtype)
+        return self.cast(product, dtype)
+
+    def unwidened(self, a: Node, b: Node) -> tuple[Node, Node]:
+        """The factors of a product before both were widened from one type, since the cube sums wide anyway."""
+        left, right = self._before_widening(a), self._before_widening(b)
+        if "int8" in (left.dtype, right.dtype):
+            left, right = self._as_int8(left), self._as_int8(right)
+        return (left, right) if left.dtype == right.dtype else (a, b)
+
+    def _before_widening(self, x: Node) -> Node:
+        if x.op not in (*VIEWS, "slice", "cast"):
+            return x
+        source = self.nodes[x.args[0]]
+        if x.op == "cast":
+            widens = holds(x.dtype, source.dtype) or (source.dtype == "int8" and x.dtype.startswith("int"))
+            return self._before_widening(source) if widens else x
+        narrow = self._before_widening(source)
+        return x if narrow is source else self.add(x.op, [narrow], x.shape, narrow.dtype, x.detail)
+
+    def _as_int8(self, x: Node) -> Node:
+        """NumPy widens ``w.astype(np.int32)`` before a trace sees it, so only its range tells that it was int8."""
+        source = x
+        while source.op in VIEWS:
+            source = self.nodes[source.args[0]]
+        values = self.weights.get(source.name)
+        fits = values is not None and "int" in x.dtype and values.min() >= -128 and values.max() <= 127
+        return self.cast(x, "int8") if fits else x
 
     def arrange(self, x: Node, labels: Sequence[Hashable], wanted: Sequence[Hashable]) -> Node:
         """`x`, whose axes are called `labels`, with the axes `wanted`. Those on one side only have length 1."""

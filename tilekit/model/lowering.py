@@ -3,87 +3,112 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import fnmatch
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tilekit.cost.sharing import overflow
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
-from tilekit.kernel.expr import value
-from tilekit.model.attention import attention_step
-from tilekit.model.chains import chain_at, vector_step
+from tilekit.hardware.dtypes import itemsize
+from tilekit.model import rules
+from tilekit.model.launches import Launch, any_layer, launch, named_by_module, tiled_cost
 from tilekit.model.model import Model, finish
 from tilekit.model.node import Node
-from tilekit.model.plan import Launch, ModelPlan
-from tilekit.model.products import epilogue_step, matmul_step
+from tilekit.model.plan import ModelPlan
+from tilekit.model.residency import Residency
 from tilekit.model.steps import Graph, Step, feed
+from tilekit.model.work import Cost, arithmetic_us
 from tilekit.sim.plan import Plan
-from tilekit.sim.results import gm_bytes
 from tilekit.sim.setting import Setting
 from tilekit.solvers.solve import Method, solve
 
-_REMEMBERED = 256  # tensors whose place in L2 is tracked
+Fix = Mapping[str, Mapping[str, Any]]
 
 
 class _Run(NamedTuple):
-    """Some launches, and what L2 then holds: by tensor, the bytes that have passed through it since."""
+    """Some launches, their cost under the objective, and L2 after them."""
 
     launches: tuple[Launch, ...]
     cost: float
-    passed: Mapping[str, float]
+    l2: Residency
+
+
+class _Solver:
+    """Solves each distinct kernel once."""
+
+    def __init__(self, setting: Setting, objective: str, method: Method) -> None:
+        self.setting, self.objective, self.method = setting, objective, method
+        self._solved: dict[Any, tuple[Plan, Cost] | TilekitError] = {}
+
+    def __call__(self, step: Step, shares: FrozenDict[float], fix: Mapping[str, Any]) -> tuple[Plan, Cost]:
+        key = step.key, shares, repr(fix)
+        if key not in self._solved:
+            assert step.op is not None
+            setting = dataclasses.replace(self.setting, l2_state=shares or "cold")
+            try:
+                plan = solve(step.op, setting, fix, self.objective, self.method)
+                self._solved[key] = plan, tiled_cost(plan)
+            except TilekitError as error:
+                self._solved[key] = error
+        if isinstance(found := self._solved[key], TilekitError):
+            raise TilekitError(f"Kernel {step.scope or step.name}: {found}")
+        return found
 
 
 class _Lowering:
-    def __init__(
-        self, model: Model, setting: Setting, fix: Mapping[str, Any], objective: str, method: Method, fuse: bool
-    ) -> None:
-        self.model, self.setting, self.fix, self.objective, self.method, self.fuse = (
-            model,
-            setting,
-            fix,
-            objective,
-            method,
-            fuse,
-        )
+    """`fix` is keyed by the names of steps."""
+
+    def __init__(self, model: Model, solver: _Solver, fix: Fix, fuse: bool) -> None:
+        self.model, self.solver, self.fix, self.fuse, self.chip = model, solver, fix, fuse, solver.setting.chip
         roots = [root for name in fix for root in (name, str(name).partition("_")[2]) if root in model._nodes]
         self.graph = Graph(model, roots)
         self.done: set[str] = set()
         self._options: dict[tuple[str, bool], list[Step]] = {}
-        self._solved: dict[Any, Plan | TilekitError] = {}
+
+    def launches(self) -> list[Launch]:
+        """Kernels are chosen in program order, each under the state of L2 that those before it leave."""
+        from tqdm.auto import tqdm
+
+        roots, l2 = self.roots(), Residency(self.graph, self.solver.setting)
+        launches: list[Launch] = []
+        waiting = {self.options(root, self.fuse)[0].key for root in roots}
+        with tqdm(total=len(waiting), desc="distinct kernels", delay=3, leave=False) as bar:
+            for root in roots:
+                if root.name not in self.done:
+                    run = self.best(root, _Run((), 0, l2), self.fuse)
+                    launches += run.launches
+                    self.done.update(name for each in run.launches for name in each.results)
+                    l2 = run.l2
+                    l2.settle()
+                if (key := self.options(root, self.fuse)[0].key) in waiting:
+                    waiting.remove(key)
+                    bar.update()
+        return launches
 
     def options(self, root: Node, fuse: bool) -> list[Step]:
         """The kernels that could give `root`, the most fused first."""
         if (root.name, fuse) not in self._options:
-            steps = {step.name: step for step in reversed(list(self._candidates(root, fuse))) if step}
-            feeds = {arg.name: feed(arg) for arg in self.graph.args(root)}
-            found = [steps[name] for name in steps if name in self.fix] or list(steps.values())[::-1]
-            self._options[root.name, fuse] = found or [Step(root.name, root.name, feeds)]
+            steps = rules.steps(self.graph, root, fuse)
+            untiled = Step(root.name, root.name, {arg.name: feed(arg) for arg in self.graph.args(root)})
+            self._options[root.name, fuse] = [step for step in steps if step.name in self.fix] or steps or [untiled]
         return self._options[root.name, fuse]
-
-    def _candidates(self, root: Node, fuse: bool) -> Iterator[Step | None]:
-        graph = self.graph
-        if root.name not in graph.order:
-            return
-        if fuse:
-            yield attention_step(graph, root)
-            if chain := chain_at(graph, root, whole_model=True):
-                yield epilogue_step(graph, chain)
-                yield vector_step(chain)
-        if chain := chain_at(graph, root, whole_model=False):
-            step = vector_step(chain)
-            yield step and step._replace(name=root.name)
-        yield matmul_step(graph, root)
 
     def needs(self, step: Step) -> list[Node]:
         """The tensors that other kernels must give this one."""
-        sources = (self.graph.stored(each.node) for each in step.feeds.values())
-        return [node for node in sources if node.op != "input" and not self.graph.is_constant(node)]
+        sources = (self.graph.route(each.node)[-1] for each in step.feeds.values())
+        return [node for node in sources if not self.graph.is_given(node)]
+
+    def _written(self, output: str) -> Node:
+        """The tensor to compute for an output. A view of an input, or a broadcast, takes a kernel of its own."""
+        route = self.graph.route(output)
+        is_copy = self.graph.is_given(route[-1]) or any(node.op == "broadcast" for node in route)
+        return self.graph.stored(output) if is_copy else route[-1]
 
     def roots(self) -> list[Node]:
         """The tensors that exist even if every fusion is made, each after those that it needs."""
-        ends = Step("", "", {name: feed(self.graph.nodes[name]) for name in self.model.outputs})
         found: dict[str, Node] = {}
-        waiting = self.needs(ends)
+        waiting = [node for node in map(self._written, self.model.outputs) if not self.graph.is_given(node)]
         while waiting:
             node = waiting.pop()
             if node.name not in found and node.name in self.graph.order:
@@ -93,89 +118,58 @@ class _Lowering:
                 waiting += self.needs(self.options(node, False)[0])
         return sorted(found.values(), key=lambda node: self.graph.order[node.name])
 
+    def _missing(self, step: Step, fuse: bool) -> list[tuple[Node, bool]]:
+        """What must run before `step`, and whether each may fuse: the parts of a fusion that is undone may not."""
+        root = self.graph.nodes[step.root]
+        may_fuse = fuse and (step.name != root.name or root.op == "matmul")
+        return [(node, may_fuse) for node in self.needs(step) if node.name not in self.done]
+
+    def least_cost(self, step: Step, fuse: bool, counted: set[str]) -> float:
+        """A bound that takes no search: each kernel has a launch, and moves its tensors once or does its arithmetic."""
+        graph, chip = self.graph, self.chip
+        root, least = graph.nodes[step.root], 0.0
+        for node, may_fuse in self._missing(step, fuse):
+            if node.name not in counted:
+                counted.add(node.name)
+                if len(options := self.options(node, may_fuse)) == 1:
+                    least += self.least_cost(options[0], may_fuse, counted)
+        read = sum(math.prod(each.shape) * itemsize(graph.nodes[each.node].dtype) for each in step.feeds.values())
+        moved = root.bytes + read if step.op else 0
+        if self.solver.objective == "traffic":
+            return least + moved
+        multiplying_us = arithmetic_us(root, graph.args(root), chip) if root.op == "matmul" else 0
+        return least + chip.timing["launch_us"] + max(moved / chip.l2_gb_s / 1000, multiplying_us)
+
     def best(self, root: Node, run: _Run, fuse: bool) -> _Run:
         """`run`, and then the cheapest way to `root`."""
-        runs, refusals = [], []
+        best, refusal = None, None
         for step in self.options(root, fuse):
+            given = {name for each in run.launches for name in each.results}
+            if best and run.cost + self.least_cost(step, fuse, given) >= best.cost:
+                continue
             try:
                 longer = run
-                for node in self.needs(step):
-                    if node.name not in self.done and all(each.root != node.name for each in longer.launches):
-                        longer = self.best(
-                            node, longer, fuse and step.name != root.name or root.op == "matmul" and fuse
-                        )
-                runs.append(self.launched(step, longer))
+                for node, may_fuse in self._missing(step, fuse):
+                    if all(node.name not in each.results for each in longer.launches):
+                        longer = self.best(node, longer, may_fuse)
+                longer = self.launched(step, longer)
+                best = longer if best is None or longer.cost < best.cost else best
             except TilekitError as error:
-                refusals.append(error)
-        if not runs:
-            raise refusals[-1]
-        return min(runs, key=lambda each: each.cost)
+                refusal = error
+        if best is None:
+            assert refusal is not None
+            raise refusal
+        return best
 
     def launched(self, step: Step, run: _Run) -> _Run:
-        graph, root = self.graph, self.graph.nodes[step.root]
-        sources = {name: graph.stored(each.node) for name, each in step.feeds.items()}
-        touched = {node.name: node.bytes for node in sources.values()}
-        if step.op is None:
-            plan, moved = None, _bytes_moved(root, list(sources.values()))
-            timing, chip = self.setting.chip.timing, self.setting.chip
-            time_us = timing["launch_us"] + moved / (chip.hbm_gb_s * timing["hbm_efficiency"] * 1000)
-            touched = {name: min(size, moved) for name, size in touched.items()}
-        else:
-            shares = {name: self._share(node, run.passed) for name, node in sources.items()}
-            plan = self._plan(step, FrozenDict({name: share for name, share in shares.items() if share}))
-            time_us, moved = plan.time_us, gm_bytes(plan)
-            for stage in plan._kernel.stages:
-                if value(stage.primitive.bypasses_l2(), plan._numbers):
-                    touched.pop(sources[stage.reads[0].name].name, None)
-        touched[root.name] = root.bytes
-        total = sum(touched.values())
-        passed = {name: size + total for name, size in run.passed.items() if name not in touched}
-        passed = dict([*passed.items(), *dict.fromkeys(touched, total).items()][-_REMEMBERED:])
-        passed[""] = run.passed.get("", 0) + total
-        launch = Launch(step.name, step.root, FrozenDict(step.feeds), plan, time_us, moved)
-        return _Run((*run.launches, launch), run.cost + (moved if self.objective == "traffic" else time_us), passed)
-
-    def _share(self, node: Node, passed: Mapping[str, float]) -> float:
-        """How much of a tensor is in L2: what an earlier kernel left there, or what was there at the start."""
-        state, start, since = self.setting.l2_state, 1.0, passed.get(node.name)
-        if since is None:
-            given = node.op == "input" or self.graph.is_constant(node)
-            start = float(given and state == "warm") if isinstance(state, str) else state.get(node.name, 0)
-            since = passed.get("", 0) + (self._all_bytes if state == "warm" else 0)
-        return round(start * (1 - value(overflow(since), self.setting.figures)), 2)
-
-    @property
-    def _all_bytes(self) -> int:
-        return sum(self.graph.nodes[name].bytes for name in (*self.model.inputs, *self.model.weights))
-
-    def _plan(self, step: Step, shares: FrozenDict[float]) -> Plan:
-        fix = self.fix.get(step.name, {})
-        key = step.key, shares, repr(fix)
-        if key not in self._solved:
-            assert step.op is not None
-            try:
-                setting = dataclasses.replace(self.setting, l2_state=shares or "cold")
-                self._solved[key] = solve(step.op, setting, fix, self.objective, self.method)
-            except TilekitError as error:
-                self._solved[key] = TilekitError(f"Kernel {step.name}: {error}")
-        if isinstance(found := self._solved[key], TilekitError):
-            raise found
-        return found
+        step = step._replace(scope=step.scope or self.graph.nodes[step.root].scope)
+        tiled = self.solver(step, run.l2.shares(step.feeds), self.fix.get(step.name, {})) if step.op else None
+        made, l2 = launch(self.graph, step, tiled, run.l2, self.chip)
+        cost = made.cost.gm_bytes if self.solver.objective == "traffic" else made.cost.time_us
+        return _Run((*run.launches, made), run.cost + cost, l2)
 
 
-def _bytes_moved(node: Node, args: list[Node]) -> int:
-    """Read and written once. A slice or a gather reads only what it gives, and an update is made in place."""
-    if node.op == "update":
-        return 2 * args[-1].bytes
-    if node.op in ("slice", "gather"):
-        return 2 * node.bytes + sum(arg.bytes for arg in args[1:])
-    return node.bytes + sum(arg.bytes for arg in args if arg.op != "scalar")
-
-
-def solve_model(
-    model: Model, setting: Setting, fix: Mapping[str, Any] | None, objective: str, method: Method, fuse: bool
-) -> ModelPlan:
-    """Kernels are chosen in program order, each under the state of L2 that those before it leave."""
+def _checked(model: Model, setting: Setting, fix: Any) -> Fix:
     if model._unbound is not None and any(None in model.shape_of(name) for name in model.inputs):
         shapes = ", ".join(str(model.shape_of(name)).replace("None", "?") for name in model.inputs)
         raise TilekitError(f"The model's sizes are dynamic. Fix them first, with model.bind({shapes}).")
@@ -185,22 +179,34 @@ def solve_model(
     for name in () if isinstance(setting.l2_state, str) else setting.l2_state:
         if name not in model.inputs:
             raise unknown("input in l2_state", name, model.inputs)
+    return FrozenDict({str(name): FrozenDict(keys) for name, keys in fix.items()})
+
+
+def _by_step(fix: Fix, launches: list[Launch], nodes: Mapping[str, Node]) -> Fix:
+    """`fix` under the names of steps. Its keys are those of a plan's kernels, where a star stands for any text."""
+    steps = {shown.name: each.name for each, shown in zip(launches, named_by_module(launches, nodes)) if each.plan}
+    found: dict[str, dict[str, Any]] = {}
+    for pattern, keys in fix.items():
+        names = [name for name in steps if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not names:
+            raise unknown("kernel in fix", pattern, dict.fromkeys(map(any_layer, steps)))
+        for name in names:
+            found.setdefault(steps[name], {}).update(keys)
+    return found
+
+
+def solve_model(model: Model, setting: Setting, fix: Any, objective: str, method: Method, fuse: bool) -> ModelPlan:
+    fix, solver = _checked(model, setting, fix), _Solver(setting, objective, method)
     model = model.raised() if fuse else model
-    lowering = _Lowering(model, setting, fix, objective, method, fuse)
-    launches: list[Launch] = []
-    run = _Run((), 0, {})
-    for root in lowering.roots():
-        if root.name not in lowering.done:
-            run = lowering.best(root, _Run((), 0, run.passed), fuse)
-            launches += run.launches
-            lowering.done.update(each.root for each in run.launches)
-    names = [each.name for each in launches if each.plan is not None]
-    for name in fix:
-        if name not in names:
-            raise unknown("kernel in fix", name, names)
+    has_modules = any(node.scope for node in model._nodes.values())
+    lowering = _Lowering(model, solver, {} if has_modules else fix, fuse)
+    launches = lowering.launches()
+    pinned = _by_step(fix, launches, lowering.graph.nodes)
+    if pinned != lowering.fix:  # names by module are known only once the kernels are
+        lowering = _Lowering(model, solver, pinned, fuse)
+        launches = lowering.launches()
     builder = lowering.graph.builder
     builder.weights = dict(model.weights)
-    needed = finish(
-        builder, model.inputs, [*model.outputs, *(f.node for each in launches for f in each.feeds.values())]
-    )
-    return ModelPlan(dataclasses.replace(needed, outputs=model.outputs), tuple(launches), setting)
+    feeds = (feed.node for each in launches for feed in each.feeds.values())
+    needed = dataclasses.replace(finish(builder, model.inputs, [*model.outputs, *feeds]), outputs=model.outputs)
+    return ModelPlan(needed, tuple(named_by_module(launches, builder.nodes)), setting, fix, fuse)

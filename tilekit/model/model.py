@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import collections
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,10 +14,10 @@ import numpy as np
 from tilekit._display import Shown
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
-from tilekit.hardware.dtypes import dtype_name, numpy_dtype
+from tilekit.hardware.dtypes import dtype_name
 from tilekit.kernel.formula import convert
 from tilekit.model.builder import Builder
-from tilekit.model.meaning import OPS, ancestry, evaluate
+from tilekit.model.meaning import ancestry, evaluate
 from tilekit.model.node import Node, Shape, Tensor, is_float
 
 if TYPE_CHECKING:
@@ -116,15 +115,28 @@ class Model(Shown):
             raise TilekitError(f"The model takes {len(self.inputs)} inputs ({', '.join(self.inputs)}), not {count}.")
 
     def _arrays(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The inputs by name, each in its node's dtype."""
+        """The inputs and weights by name, each in its node's dtype. `named` may give weights too."""
+        weights = [name for name, node in self._nodes.items() if node.op == "weight"]
+        given = {name: _as_array(self._nodes[name], named[name]) for name in weights if name in named}
+        named = {name: array for name, array in named.items() if name not in given}
+        for name, array in given.items():
+            if array.shape != self._nodes[name].shape:
+                raise TilekitError(
+                    f"The weight {name} must have the shape {self._nodes[name].shape}, not {array.shape}."
+                )
+        if missing := [name for name in weights if name not in given and name not in self.weights]:
+            raise TilekitError(
+                f"The model has shapes but no values for {len(missing)} weights, such as {missing[0]}. It can be timed "
+                "as it is. To run it, pass them by name, as in tk.execute(plan, x, **weights)."
+            )
         for name in named:
             if name not in self.inputs:
                 raise unknown("input", name, self.inputs)
             if name in self.inputs[: len(inputs)]:
                 raise TilekitError(f"The input {name} is given twice, by position and by name. Give it once.")
         self._check_count(len(inputs) + len(named))
-        given = {**dict(zip(self.inputs, inputs)), **named}
-        return {name: _as_array(self._nodes[name], given[name]) for name in self.inputs}
+        arrays = {**dict(zip(self.inputs, inputs)), **named}
+        return given | {name: _as_array(self._nodes[name], arrays[name]) for name in self.inputs}
 
     def evaluate(self, /, *inputs: Any, **named_inputs: Any) -> list[np.ndarray]:
         """Run the model with NumPy. The inputs bind any dynamic sizes.
@@ -135,7 +147,7 @@ class Model(Shown):
             One for each output.
         """
         arrays = self._arrays(inputs, named_inputs)
-        model = self.bind(*arrays.values())
+        model = self.bind(*(arrays[name] for name in self.inputs))
         return [np.array(each) for each in evaluate(model._nodes, {**model.weights, **arrays}, model.outputs)]
 
     def raised(self) -> Model:
@@ -168,6 +180,7 @@ class Model(Shown):
         return (
             isinstance(other, Model)
             and self._identity == other._identity
+            and self.weights.keys() == other.weights.keys()
             and all(array.tobytes() == other.weights[name].tobytes() for name, array in self.weights.items())
         )
 
@@ -206,29 +219,6 @@ def finish(builder: Builder, inputs: Iterable[str], outputs: Iterable[str], unbo
     return Model(nodes, inputs, outputs, weights, unbound)
 
 
-def model_to_json(model: Model) -> dict[str, Any]:
-    """A model with no dynamic sizes as plain data, weights included."""
-    weights = {name: base64.b64encode(array.tobytes()).decode() for name, array in model.weights.items()}
-    return {"nodes": list(model._nodes.values()), "inputs": model.inputs, "outputs": model.outputs, "weights": weights}
-
-
 def tupled(value: Any) -> Any:
     """JSON data with its lists as tuples."""
     return tuple(map(tupled, value)) if isinstance(value, list) else value
-
-
-def model_from_json(data: Mapping[str, Any]) -> Model:
-    """The inverse of `model_to_json`. Damaged data raises a LookupError, a TypeError or a ValueError."""
-    builder = Builder()
-    for node in (Node(*row) for row in tupled(data["nodes"])):
-        if node.op not in OPS or not set(node.args) <= builder.nodes.keys():
-            raise ValueError(f"the node {node.name!r} has an unknown op or argument")
-        Tensor(node.shape, node.dtype)
-        builder.nodes[node.name] = node
-        if node.op == "weight":
-            raw = base64.b64decode(data["weights"][node.name], validate=True)
-            builder.weights[node.name] = np.frombuffer(raw, numpy_dtype(node.dtype)).reshape(node.shape)
-    ends = tuple(data["inputs"]), tuple(data["outputs"])
-    if not builder.nodes.keys() >= {*ends[0], *ends[1]}:
-        raise ValueError("an input or output is no node.")
-    return Model(FrozenDict(builder.nodes), *ends, FrozenDict(builder.weights))

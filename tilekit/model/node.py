@@ -64,7 +64,10 @@ class Tensor:
 
 
 class Node(NamedTuple):
-    """One op and the tensor that it gives. Nodes that came from one op of the source share a `statement`."""
+    """One op and the tensor that it gives. Nodes that came from one op of the source share a `statement`.
+
+    `scope` is the path of the module that the op came from, where the source has modules.
+    """
 
     name: str
     op: str
@@ -73,6 +76,7 @@ class Node(NamedTuple):
     dtype: str
     detail: Any = None
     statement: int = 0
+    scope: str = ""
 
     @property
     def size(self) -> int:

@@ -4,36 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 
 from tilekit._display import Shown
-from tilekit._version import __version__
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
-from tilekit.hardware import catalog
 from tilekit.hardware.chip import Chip
-from tilekit.model.model import Model, model_from_json, model_to_json, tupled
-from tilekit.model.steps import Feed
-from tilekit.sim.plan import Plan, plan_from, plan_record, setting_record
-from tilekit.sim.setting import Setting, setting_for
+from tilekit.model import saving
+from tilekit.model.launches import Launch
+from tilekit.model.model import Model
+from tilekit.model.steps import Graph
+from tilekit.sim.plan import Plan
+from tilekit.sim.setting import Setting
 
-FORMAT_VERSION = 1
 EVIDENCE = ("measured", "family", "extrapolated")
-
-
-class Launch(NamedTuple):
-    """One kernel, which gives the node `root`. With no `plan`, it is costed by its bytes alone."""
-
-    name: str
-    root: str
-    feeds: FrozenDict[Feed]
-    plan: Plan | None
-    time_us: float
-    gm_bytes: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +35,8 @@ class ModelPlan(Shown):
         The `Plan` of each tiled kernel, by name. `tiling` and `limits` are keyed the same way.
     time_us, gap, evidence
         As for a `Plan`: the sum, the gap for this choice of kernels, and the weakest evidence of any kernel.
+    saved_time_us : float or None
+        The time in the file that the plan was loaded from. `time_us` is always the installed version's figure.
     graph : networkx.DiGraph
         Every kernel as a node, with ``op``, ``time_us`` and ``modelled``. Edges carry ``shape``, ``dtype``, ``bytes``.
     """
@@ -54,6 +44,9 @@ class ModelPlan(Shown):
     model: Model
     _launches: tuple[Launch, ...]
     _setting: Setting
+    _fix: Mapping[str, Mapping[str, Any]] = field(compare=False)
+    _fuse: bool = field(compare=False)
+    saved_time_us: float | None = field(default=None, compare=False)
 
     @property
     def chip(self) -> Chip:
@@ -77,11 +70,11 @@ class ModelPlan(Shown):
 
     @property
     def time_us(self) -> float:
-        return float(sum(each.time_us for each in self._launches))
+        return float(sum(each.cost.time_us for each in self._launches))
 
     @property
     def gap(self) -> float:
-        least = sum(each.time_us / (1 + (each.plan.gap if each.plan else 0)) for each in self._launches)
+        least = sum(each.cost.time_us / (1 + (each.plan.gap if each.plan else 0)) for each in self._launches)
         return self.time_us / least - 1 if least else 0.0
 
     @property
@@ -92,23 +85,26 @@ class ModelPlan(Shown):
     @functools.cached_property
     def graph(self) -> nx.DiGraph:
         graph, nodes = nx.DiGraph(chip=self.chip), self.model._nodes
-        givers = {each.root: each.name for each in self._launches}
+        givers = {name: each.name for each in self._launches for name in each.results}
+        route = Graph(self.model).route
         for each in self._launches:
             op = each.plan.op.name if each.plan else nodes[each.root].op
-            graph.add_node(each.name, op=op, time_us=each.time_us, modelled=each.plan is not None)
+            graph.add_node(each.name, op=op, time_us=each.cost.time_us, modelled=each.plan is not None)
             for feed in each.feeds.values():
-                node = nodes[feed.node]
-                while node.op == "reshape":
-                    node = nodes[node.args[0]]
-                if node.name in givers:
+                if node := next((node for node in route(feed.node) if node.name in givers), None):
                     graph.add_edge(givers[node.name], each.name, shape=node.shape, dtype=node.dtype, bytes=node.bytes)
         return nx.freeze(graph)
 
-    def save(self, path: PathLike) -> Path:
-        """Write the plan, with its model, weights and chip, as versioned JSON for `tilekit.load`."""
-        launches = [each._asdict() | {"plan": each.plan and plan_record(each.plan)} for each in self._launches]
-        record = {"tilekit": __version__, **setting_record(self._setting), "model": model_to_json(self.model)}
-        return write_document(path, "model_plan", FORMAT_VERSION, record | {"kernels": launches})
+    def save(self, path: PathLike, *, weights: bool | None = None) -> Path:
+        """Write the plan, with its model and chip, as versioned JSON for `tilekit.load`.
+
+        Parameters
+        ----------
+        path : str or path
+        weights : bool, optional
+            Whether to store the weights' values, which only `tk.execute` needs. By default, up to 320 MiB of them are.
+        """
+        return write_document(path, "model_plan", saving.FORMAT_VERSION, saving.record_of(self, weights))
 
     def __repr__(self) -> str:
         lines = [
@@ -117,21 +113,14 @@ class ModelPlan(Shown):
         ]
         width = max(map(len, self.graph), default=0)
         for name, node in self.graph.nodes(data=True):
-            remark = "" if node["modelled"] else " (not modelled: costed by its bytes)"
+            remark = "" if node["modelled"] else " (not modelled: costed by its bytes and arithmetic)"
             lines.append(f"  {name:<{width}}{node['time_us']:>12,.2f} µs  {node['op']}{remark}")
         return "\n".join(lines)
 
 
 def model_plan_from(record: Mapping[str, Any], origin: PathLike) -> ModelPlan:
     """The inverse of `ModelPlan.save`."""
-    model, launches = model_from_json(record["model"]), []
-    for each in record["kernels"]:
-        feeds = FrozenDict({name: Feed(*tupled(feed)) for name, feed in each["feeds"].items()})
-        for name in (each["root"], *(feed.node for feed in feeds.values())):
-            if name not in model._nodes:
-                raise ValueError(f"it has no tensor {name!r}.")
-        plan = None if each["plan"] is None else plan_from(each["plan"], origin)
-        figures = float(each["time_us"]), int(each["gm_bytes"])
-        launches.append(Launch(str(each["name"]), each["root"], feeds, plan, *figures))
-    setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
-    return ModelPlan(model, tuple(launches), setting)
+    record = saving.upgraded(record)
+    model, launches, setting = saving.parts_from(record, origin)
+    fix = FrozenDict({name: FrozenDict(keys) for name, keys in record["search"]["fix"].items()})
+    return ModelPlan(model, tuple(launches), setting, fix, bool(record["search"]["fuse"]), float(record["time_us"]))

@@ -53,10 +53,11 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
     simulated = {key: results.simulate(kernel) for key, kernel in runs.items()}
     for each in plan._launches:
         if each.plan is None:
-            written = min(plan.model._nodes[each.root].bytes, each.gm_bytes // 2)
-            traffic[[paths.index("GM>UB"), paths.index("UB>GM")]] += each.gm_bytes - written, written
-            totals["bound_us"] += each.time_us
-            totals["hbm_bytes"] += each.gm_bytes
+            written = min(plan.model._nodes[each.root].bytes, each.cost.gm_bytes // 2)
+            traffic[[paths.index("GM>UB"), paths.index("UB>GM")]] += each.cost.gm_bytes - written, written
+            totals["bound_us"] += each.cost.time_us
+            totals["hbm_bytes"] += each.cost.gm_bytes
+            totals["flops"] += each.cost.flops
             continue
         run = simulated[id(each.plan)]
         busy[_core_numbers(each.plan)] += run.busy_us.values
@@ -76,7 +77,7 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
             "capacity_bytes": ("memory", list(plan._setting.capacity.values()), size),
             "bottleneck": PIPES[busy.max(axis=0).argmax()],
             "evidence": plan.evidence,
-            "kernel_time_us": ("kernel", np.array([each.time_us for each in launches], float), time),
+            "kernel_time_us": ("kernel", np.array([each.cost.time_us for each in launches], float), time),
             "modelled": ("kernel", np.array([each.plan is not None for each in launches], bool)),
         },
         coords={"core": np.arange(len(kinds)), "core_kind": ("core", kinds), "pipe": list(PIPES), "path": paths}
@@ -101,7 +102,13 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
         if len(own) and each.plan:
             part = events.timeline(each.plan, own.tolist())
         elif len(own):
-            row = {"start_us": 0.0, "end_us": each.time_us, "stall_us": 0.0, "stage": "not modelled", "waited_for": ""}
+            row = {
+                "start_us": 0.0,
+                "end_us": each.cost.time_us,
+                "stall_us": 0.0,
+                "stage": "not modelled",
+                "waited_for": "",
+            }
             part = xr.Dataset({name: ("event", [cell]) for name, cell in (row | {"core": 0, "pipe": "MTE2"}).items()})
         if len(own):
             columns = {name: part[name].values for name in part.data_vars}
@@ -110,7 +117,7 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
                 columns | {"core": numbers[columns["core"]], "kernel": np.full(part.sizes["event"], each.name)}
             )
             total += part.sizes["event"]
-        clock += each.time_us
+        clock += each.cost.time_us
         if total > events.MAX_EVENTS:
             break
     if not 0 < total <= events.MAX_EVENTS:
@@ -131,7 +138,7 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
     model = plan.model
     values = {**model.weights, **model._arrays(inputs, named)}
     model.bind(*(values[name] for name in model.inputs))
-    given = {each.root for each in plan._launches}
+    given = {name for each in plan._launches for name in each.results}
 
     def sources(names: Iterable[str]) -> set[str]:
         names = list(names)

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from tilekit.frozen import FrozenDict
 from tilekit.lowering.op import Op
 from tilekit.model.builder import Builder
 from tilekit.model.indexing import Follower
 from tilekit.model.meaning import ancestry
 from tilekit.model.model import Model
 from tilekit.model.node import Node, Shape
+from tilekit.model.work import multiply_adds, run_bytes
+
+SHORTEST_RUN = 64  # bytes in a row that a view must keep together, for a kernel's strided copies to read through it
 
 
 class Feed(NamedTuple):
@@ -22,13 +26,19 @@ class Feed(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A kernel that gives the node `root`. With no `op`, NumPy evaluates it. Steps with one `key` are alike."""
+    """A kernel that gives the node `root`. With no `op`, NumPy evaluates it. Steps with one `key` are alike.
+
+    `gives` names the node that each output of the op holds, where there are several. `scope` is the module that the
+    kernel is named after, if not the root's.
+    """
 
     name: str
     root: str
     feeds: Mapping[str, Feed]
     op: Op | None = None
     key: object = None
+    gives: Mapping[str, str] = FrozenDict({})
+    scope: str = ""
 
 
 def feed(node: Node, shape: Iterable[int] | None = None) -> Feed:
@@ -42,22 +52,56 @@ class Graph(Follower):
         self.builder = Builder()
         self.builder.nodes, self.weights = dict(model._nodes), model.weights
         super().__init__(self.builder.nodes)
-        self.order = {name: number for number, name in enumerate(model._nodes)}
-        self.users: dict[str, set[str]] = {name: set() for name in model._nodes}
+        live = {*model.inputs, *(node.name for node in ancestry(model._nodes, model.outputs))}
+        self.order = {name: number for number, name in enumerate(model._nodes) if name in live}
+        self.users: dict[str, set[str]] = {name: set() for name in self.order}
         self._constant: set[str] = set()
-        for node in model._nodes.values():
+        given = "input" if model.inputs else "weight"  # a benchmark may spell its inputs as constants
+        for name in self.order:
+            node = self.nodes[name]
             for arg in node.args:
-                self.users[arg].add(node.name)
-            if node.op != "input" and self._constant.issuperset(node.args):
-                self._constant.add(node.name)
+                self.users[arg].add(name)
+            if (
+                node.op != given
+                and self._constant.issuperset(node.args)
+                and multiply_adds(node, self.args(node)) <= node.size
+            ):
+                self._constant.add(name)
         for name in (*model.outputs, *kept):
             self.users[name].add("")  # something outside any kernel
 
     def is_constant(self, node: Node) -> bool:
-        """Whether it depends on no input, so that a compiler works it out beforehand."""
-        while node.name not in self.order and node.args:
-            node = self.nodes[node.args[0]]
-        return node.name in self._constant
+        """Whether a compiler works it out beforehand: it depends on no input, and on no product."""
+        if node.name in self.order:
+            return node.name in self._constant
+        return all(map(self.is_constant, self.args(node)))
+
+    def is_given(self, node: Node) -> bool:
+        """Whether it lies in GM before any kernel runs."""
+        return node.op in ("input", "weight") or self.is_constant(node)
+
+    def route(self, name: str) -> list[Node]:
+        """The node, then each view that a kernel's copies read it through, and last the tensor in GM."""
+        found = [self.nodes[name]]
+        while self._folds(found[-1]):
+            found.append(self.nodes[found[-1].args[0]])
+        return found
+
+    def _folds(self, node: Node) -> bool:
+        if node.op not in ("transpose", "slice", "broadcast"):
+            return node.op == "reshape"
+        source = self.nodes[node.args[0]]
+        return source.op != "scalar" and run_bytes(node, source) >= min(SHORTEST_RUN, node.bytes)
+
+    def in_place(self, node: Node) -> bool:
+        """Whether it writes into its first argument, which nothing needs afterwards."""
+        if node.op != "update":
+            return False
+        target = self.stored(node.args[0])
+        if target.op == "empty":
+            return True
+        later = (user == "" or self.order[user] > self.order[node.name] for user in self.users[target.name])
+        return not self.is_constant(target) and target.op != "broadcast" and not any(later)
 
     def stored(self, name: str) -> Node:
         """The tensor in GM that holds this node's elements: a reshape moves nothing."""

@@ -71,7 +71,12 @@ class Traced(NDArrayOperatorsMixin):
             if value.builder is not builder:
                 raise TilekitError("An array from another trace was used in this one. Pass it in as an input.")
             return cls(builder, builder.cast(value.node, dtype or value.node.dtype))
-        return cls(builder, builder.constant(convert(value, dtype) if dtype else np.asarray(value)))
+        array = np.asarray(value)
+        if dtype and array.size > 1 and array.dtype.name in ("float16", "bfloat16", "int8"):  # it stays narrow in GM
+            return cls(builder, builder.cast(builder.weight(array), dtype))
+        repeats = array.size > 1 and not any(array.strides)  # then it is converted without being written out
+        values = convert(array.flat[0] if repeats else array, dtype or dtype_name(array.dtype))
+        return cls(builder, builder.weight(np.broadcast_to(values, array.shape)))
 
     def like(self, node: Node) -> Self:
         """A new array of the same trace."""

@@ -92,7 +92,8 @@ def transformer_layer(model: str, tokens: int, *, context: int | None = None, dt
         New tokens: the prompt's length in prefill, 1 in decode.
     context : int, optional
         The positions attended to, the new ones included. Above `tokens`, the layer also takes a key and a value cache.
-    dtype : str
+    dtype : {"float16", "bfloat16", "float32", "int8"}
+        With "int8", the weights and each product's input are int8, under fixed scales, and the rest is float16.
 
     Examples
     --------

@@ -9,13 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from tilekit.errors import unknown
+from tilekit.hardware.dtypes import FLOATS, dtype_name
 from tilekit.model.model import Model
 from tilekit.model.node import Tensor
 from tilekit.model.trace import trace
 
+_ACTIVATION_STEP, _WEIGHT_STEP = 2**-4, 2**-12  # what one unit of an int8 stands for
+
 
 def decoder_layer(size: Mapping[str, int], tokens: int, length: int, dtype: Any) -> Model:
-    """A pre-norm layer of these sizes. If `length` is above `tokens`, the new tokens join a cache of that length."""
+    """A pre-norm layer of these sizes. If `length` is above `tokens`, the new tokens join a cache of that length.
+
+    In int8, the weights are int8 and each product's input is quantised first. The rest runs in float16.
+    """
+    weight_dtype = dtype_name(dtype)
+    if weight_dtype not in (*FLOATS, "int8"):
+        raise unknown("dtype of a layer", dtype, (*FLOATS, "int8"))
+    dtype = "float16" if weight_dtype == "int8" else weight_dtype
     hidden, heads, groups, width = size["hidden"], size["heads"], size["kv_heads"], size["head_dim"]
     ffn, gated = size["mlp"], size["gated"]
     shapes = {
@@ -32,23 +43,37 @@ def decoder_layer(size: Mapping[str, int], tokens: int, length: int, dtype: Any)
         **(dict.fromkeys(("k_cache", "v_cache"), (groups, length, width)) if length > tokens else {}),
     }
 
+    def ready(x: Any) -> Any:
+        return np.clip(np.rint(x / _ACTIVATION_STEP), -127, 127).astype(np.int8) if weight_dtype == "int8" else x
+
     def layer(*arrays: Any) -> Any:
         given = dict(zip(shapes, arrays))
-        normed = _rms_norm(given["x"], given["norm1"])
-        q, k, v = ((normed @ given[name]).reshape(tokens, -1, width).swapaxes(0, 1) for name in ("wq", "wk", "wv"))
+        normed = ready(_rms_norm(given["x"], given["norm1"]))
+        q, k, v = (
+            _linear(normed, given[name]).reshape(tokens, -1, width).swapaxes(0, 1) for name in ("wq", "wk", "wv")
+        )
         if length > tokens:
             given["k_cache"][:, -tokens:], given["v_cache"][:, -tokens:] = k, v
             k, v = given["k_cache"], given["v_cache"]
         mixed = _causal_attention(q.reshape(groups, -1, tokens, width), k[:, None], v[:, None])
-        x = given["x"] + mixed.reshape(heads, tokens, width).swapaxes(0, 1).reshape(tokens, -1) @ given["wo"]
-        normed = _rms_norm(x, given["norm2"])
-        up = normed @ given["w_up"]
-        return x + (_silu(normed @ given["w_gate"]) * up if gated else _gelu(up)) @ given["w_down"]
+        x = given["x"] + _linear(
+            ready(mixed.reshape(heads, tokens, width).swapaxes(0, 1).reshape(tokens, -1)), given["wo"]
+        )
+        normed = ready(_rms_norm(x, given["norm2"]))
+        up = _linear(normed, given["w_up"])
+        return x + _linear(ready(_silu(_linear(normed, given["w_gate"])) * up if gated else _gelu(up)), given["w_down"])
 
     layer.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in shapes]
     )
-    return trace(layer, *(Tensor(shape, dtype) for shape in shapes.values()))
+    return trace(layer, *(Tensor(shape, weight_dtype if name[0] == "w" else dtype) for name, shape in shapes.items()))
+
+
+def _linear(x: Any, weight: Any) -> Any:
+    if weight.dtype != np.int8:
+        return x @ weight
+    sums = np.matmul(x, weight, dtype=np.int32).astype(np.float32)
+    return (sums * (_ACTIVATION_STEP * _WEIGHT_STEP)).astype(np.float16)
 
 
 def _rms_norm(x: Any, weight: Any) -> Any:

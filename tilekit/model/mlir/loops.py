@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilekit.hardware.dtypes import numpy_dtype
-from tilekit.model.builder import Builder, SizeMismatch
+from tilekit.kernel.formula import convert
+from tilekit.model.builder import Builder, SizeMismatch, common_shape
 from tilekit.model.meaning import REDUCERS, ancestry
 from tilekit.model.mlir.ir import Affine
 from tilekit.model.mlir.named import Body, Maps
 from tilekit.model.mlir.scalars import ceil_divide
-from tilekit.model.node import Node, holds, is_float
+from tilekit.model.node import Node, is_float
 
 MAX_FOLD_STEPS = 2**24
 
@@ -69,12 +70,43 @@ class Nest:
             raise ValueError("its results are reduced along different loops")
         (axes,) = dropped
         kept = [1 if loop in axes else size for loop, size in enumerate(self.sizes)]
-        values = self._reduced(body, args[:-count], args[-count:], axes, kept) if axes else body(args)
+        if axes and (len(args), count) == (3, 1) and (product := self._product(body, args, axes)):
+            values = [product]
+        else:
+            values = self._reduced(body, args[:-count], args[-count:], axes, kept) if axes else body(args)
         results = []
         for value, (_, indices) in zip(values, targets, strict=True):
             labels = [index if isinstance(index, int) else ("fixed", axis) for axis, index in enumerate(indices)]
             results.append(b.arrange(b.broadcast(value, kept), every, labels))
         return results
+
+    def _product(self, body: Body, args: list[Node], axes: tuple[int, ...]) -> Node | None:
+        """The result if the op is a matmul, at the full size of its operands, even where they repeat a value."""
+        b, every = self.b, range(len(self.sizes))
+        spans = [[loop for loop in every if _mentions(indices, loop)] for indices in self.maps[:2]]
+        if not all(set(axes) <= set(span) for span in spans):
+            return None
+        *probes, carry = (b.add("empty", (), (), arg.dtype) for arg in args)
+        (result,) = body([*probes, carry])
+        terms = [b.nodes[name] for name in result.args if name != carry.name]
+        if result.op != "add" or len(terms) != 1 or terms[0].op != "multiply":
+            return None
+        factors = [b.nodes[name] for name in terms[0].args]
+        if {each.args[0] if each.op == "cast" else each.name for each in factors} != {each.name for each in probes}:
+            return None
+        full = []
+        for arg, operand, indices, span, other in zip(args, self.operands, self.maps, spans, spans[::-1]):
+            if arg.op == "scalar":
+                arg = self._laid_out(b.weight(np.broadcast_to(convert(arg.detail, arg.dtype), operand.shape)), indices)
+            batch = set(other) - set(axes)  # one matrix may serve a whole batch
+            shape = tuple(self.sizes[loop] if loop in span and loop not in batch else 1 for loop in every)
+            full.append(b.broadcast(b.cast(arg, result.dtype), common_shape([arg.shape, shape])))
+        if spans[0] == spans[1]:  # dot products, which the vector cores take
+            total = b.reduce("add", b.broadcast(b.map("multiply", full), self.sizes), axes)
+        else:
+            total = b.contract(full[0], full[1], axes, result.dtype)
+        self.reductions.append(total)
+        return total if _is_neutral(args[2], "add") else b.map("add", [total, args[2]])
 
     def _reduced(
         self, body: Body, inputs: list[Node], starts: list[Node], axes: tuple[int, ...], kept: list[int]
@@ -109,19 +141,22 @@ class Nest:
     def _combined(self, op: str, term: Node, axes: tuple[int, ...]) -> Node:
         b = self.b
         if op == "add" and term.op == "multiply":
-            left, right = factors = [self._before_widening(b.nodes[name]) for name in term.args]
+            left, right = factors = [b.nodes[name] for name in term.args]
             spans = all(x.shape and x.shape[axis] == self.sizes[axis] for x in factors for axis in axes)
             if spans and left.shape != right.shape:
-                if left.dtype != right.dtype:
-                    left, right = (b.nodes[name] for name in term.args)
                 return b.contract(left, right, axes, term.dtype)
         own = term.shape or (1,) * len(self.sizes)
         shape = [self.sizes[loop] if loop in axes else size for loop, size in enumerate(own)]
         return b.reduce(op, b.broadcast(term, shape), axes)
 
-    def _before_widening(self, x: Node) -> Node:
-        source = self.b.nodes[x.args[0]] if x.op == "cast" else x
-        return source if holds(x.dtype, source.dtype) or (source.dtype, x.dtype) == ("int8", "int32") else x
+
+def _mentions(index: Affine | Sequence[Affine], loop: int) -> bool:
+    """Whether an index, or any of a map's, depends on a loop."""
+    if isinstance(index, int):
+        return index == loop
+    if index and isinstance(index[0], str):
+        return index[0] not in ("constant", "symbol") and _mentions(index[1:], loop)
+    return any(_mentions(each, loop) for each in index)
 
 
 class _Known:

@@ -8,9 +8,10 @@ from typing import Any
 from tilekit import ops
 from tilekit.hardware.dtypes import FLOATS
 from tilekit.kernel.formula import substitute, symbol
-from tilekit.model.chains import Chain
 from tilekit.model.indexing import joined, split, whole_axis
 from tilekit.model.node import Node
+from tilekit.model.rules.chains import VECTOR_OPS, chain_at
+from tilekit.model.rules.registry import rule
 from tilekit.model.steps import Feed, Graph, Step, feed
 
 
@@ -50,16 +51,20 @@ def _operands(graph: Graph, node: Node) -> tuple[dict[str, Any], dict[str, Feed]
     return {"m": rows, "n": n, "k": k, "dtype": a.dtype, "trans_a": trans_a, "trans_b": trans_b, "batch": batch}, feeds
 
 
-def matmul_step(graph: Graph, node: Node) -> Step | None:
-    if node.op != "matmul" or (found := _operands(graph, node)) is None:
+@rule("matmul")
+def matmul(graph: Graph, node: Node) -> Step | None:
+    if (found := _operands(graph, node)) is None:
         return None
     op = ops.matmul(**found[0], out_dtype=node.dtype)
     return Step(node.name, node.name, found[1], op, op.name)
 
 
-def epilogue_step(graph: Graph, chain: Chain) -> Step | None:
+@rule(*VECTOR_OPS, fuses=2)
+def matmul_with_epilogue(graph: Graph, root: Node) -> Step | None:
     """The latest matmul that only this chain reads, with the chain applied to its result."""
-    root, sources = chain.root, {name: graph.stored(node.name) for name, (node, _) in chain.inputs.items()}
+    if (chain := chain_at(graph, root, whole_model=True)) is None:
+        return None
+    sources = {name: graph.stored(node.name) for name, (node, _) in chain.inputs.items()}
     products = [name for name, node in sources.items() if node.op == "matmul" and node.size == root.size]
     if chain.reduces or not products or root.dtype not in (*FLOATS, "int32", "int8", "uint8"):
         return None
@@ -73,26 +78,32 @@ def epilogue_step(graph: Graph, chain: Chain) -> Step | None:
     result = (sizes["batch"], sizes["m"], sizes["n"])
     index = split(joined(whole_axis(*axis) for axis in enumerate(chain.shape)), result)
     extra = {}
-    for key, (node, shape) in others.items():
+    for label, (node, shape) in others.items():
         spans = [{shape[digit.variable] > 1 for digit in position} for position in index or ()]
         if index is None or any(len(each) > 1 for each in spans):
             return None
-        extra[key] = (
+        extra[label] = (
             tuple(size if True in each else 1 for size, each in zip(result, spans))[result[0] == 1 :],
             node.dtype,
         )
-        feeds[key] = feed(node, extra[key][0])
+        feeds[label] = feed(node, extra[label][0])
     formula = substitute(chain.formula, {name: symbol("c")})
     options: dict[str, Any] = {"epilogue": formula, "epilogue_inputs": extra}
-    plain = formula.args[0] if formula.op == "cast" and root.dtype in FLOATS else formula
-    if plain.op == "input" and root.dtype in FLOATS:
+    rounds = root.dtype in FLOATS and product.dtype in FLOATS
+    plain = formula.args[0] if formula.op == "cast" and rounds else formula
+    if plain.op == "input" and rounds:
         options = {}
+    elif plain.op == "add" and {arg.op for arg in plain.args} == {"input", "constant"}:  # a bias of one value
+        (number,) = (arg.detail for arg in plain.args if arg.op == "constant")
+        bias = graph.builder.broadcast(graph.builder.scalar(number, product.dtype), (sizes["n"],))
+        options, feeds["bias"] = {"bias": True, "bias_dtype": product.dtype}, feed(bias)
     elif plain.op == "add" and len(extra) == 1 and all(arg.op == "input" for arg in plain.args):
-        ((key, (shape, dtype)),) = extra.items()
+        ((label, (shape, dtype)),) = extra.items()
         if shape[-1] == math.prod(shape) == sizes["n"] and dtype == product.dtype:  # the cube adds a bias for nothing
             options, feeds["bias"] = (
                 {"bias": True, "bias_dtype": dtype},
-                feed(graph.nodes[feeds.pop(key).node], shape[-1:]),
+                feed(graph.nodes[feeds.pop(label).node], shape[-1:]),
             )
     op = ops.matmul(**sizes, out_dtype=root.dtype, **options)
-    return Step(f"matmul_{root.name}", root.name, feeds, op, (op.name, repr(formula.rows()), tuple(extra.items())))
+    key = op.name, repr(formula.rows()), tuple(extra.items())
+    return Step(f"matmul_{root.name}", root.name, feeds, op, key, scope=product.scope)

@@ -10,7 +10,8 @@ from tilekit import ops
 from tilekit.hardware.dtypes import FLOATS
 from tilekit.model.meaning import evaluate
 from tilekit.model.node import Node, is_float
-from tilekit.model.products import untransposed
+from tilekit.model.rules.products import untransposed
+from tilekit.model.rules.registry import rule
 from tilekit.model.steps import Feed, Graph, Step, feed
 
 MAX_INSPECTED = 2**26  # elements of a constant mask that are worked out, to see whether it is causal
@@ -98,9 +99,8 @@ def _shared_heads(graph: Graph, x: Node, lead: tuple[int, ...]) -> tuple[Node, i
     return (x, math.prod(lead[own:])) if x.shape[:own] == lead[:own] and len(x.shape) == len(lead) + 2 else None
 
 
-def attention_step(graph: Graph, root: Node) -> Step | None:
-    if root.op != "matmul":
-        return None
+@rule("matmul", fuses=2)
+def spelled_attention(graph: Graph, root: Node) -> Step | None:
     weights, v = graph.args(root)
     softmax, guarded = _without_guard(graph, _behind(graph, weights))
     if softmax.op != "softmax" or softmax.detail[0] != len(softmax.shape) - 1:

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilekit import ops
-from tilekit.errors import TilekitError
 from tilekit.kernel.formula import OPERATIONS, Formula, apply, constant, symbol
 from tilekit.model.indexing import Element, Position, any_element, joined, whole_axis
 from tilekit.model.node import VIEWS, Node, Shape, is_float
+from tilekit.model.rules.registry import rule
 from tilekit.model.steps import Graph, Step, feed
 
 MAX_NODES = 40  # in one kernel, which keeps a formula within its depth
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "fmax": "max", "fmin": "min"}
 _ROWS = ("softmax", "log_softmax")
+VECTOR_OPS = (*OPERATIONS, "cast", "reduce", *_ROWS)
 
 
 class Chain(NamedTuple):
@@ -40,13 +41,13 @@ class _Excluded(Exception):
 def on_vector_unit(node: Node) -> bool:
     if node.op == "reduce":
         return node.detail[0] in _REDUCTIONS and is_float(node.dtype)
-    return node.op in OPERATIONS or node.op in ("cast", *_ROWS)
+    return node.op in VECTOR_OPS
 
 
 def chain_at(graph: Graph, root: Node, whole_model: bool) -> Chain | None:
     """The longest chain that ends at `root`: over the whole model, or within one op of the source."""
     excluded: set[str] = set()
-    while on_vector_unit(root) and root.name not in excluded:
+    while root.name in graph.order and on_vector_unit(root) and root.name not in excluded:
         members = _members(graph, root, excluded, whole_model)
         try:
             return _Walk(graph, root, members).chain()
@@ -169,7 +170,7 @@ class _Walk:
         return getattr(body, _REDUCTIONS[node.detail[0]])()
 
 
-def vector_step(chain: Chain) -> Step | None:
+def _vector_step(chain: Chain) -> Step:
     """The chain as a kernel of its own."""
     root, (first, *_) = chain.root, chain.inputs.values()
     if root.op in _ROWS and chain.size == 1 and (first[0].size, first[0].dtype) == (root.size, root.dtype):
@@ -177,12 +178,22 @@ def vector_step(chain: Chain) -> Step | None:
         return Step(root.name, root.name, {"x": feed(first[0], root.shape)}, op, op.name)
     types = {name: (shape, node.dtype) for name, (node, shape) in chain.inputs.items()}
     name = root.op if chain.size == 1 else "fused"
-    try:
-        op = ops.fused(chain.formula, types, out_dtype=root.dtype, name=name)
-    except TilekitError:
-        return None
+    op = ops.fused(chain.formula, types, out_dtype=root.dtype, name=name)
     if chain.size == 1 and math.prod(chain.shape) == root.size:
         op._family = root.op
     feeds = {name: feed(*each) for name, each in chain.inputs.items()}
     key = op.name, repr(chain.formula.rows()), tuple(types.items())
     return Step(root.name if chain.size == 1 else f"fused_{root.name}", root.name, feeds, op, key)
+
+
+@rule(*VECTOR_OPS, fuses=1)
+def fused_chain(graph: Graph, root: Node) -> Step | None:
+    chain = chain_at(graph, root, whole_model=True)
+    return chain and _vector_step(chain)
+
+
+@rule(*VECTOR_OPS)
+def vector_op(graph: Graph, root: Node) -> Step | None:
+    """One op of the source, which may be several nodes."""
+    chain = chain_at(graph, root, whole_model=False)
+    return chain and _vector_step(chain)._replace(name=root.name)
