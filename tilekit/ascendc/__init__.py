@@ -10,23 +10,66 @@ from tilekit.ascendc.enums import (
     GRAPH_FAILED,
     GRAPH_SUCCESS,
     CoreMemType,
+    CosAlgo,
     CubeFormat,
     DataType,
     Format,
     MatrixMadType,
     MatrixTraverse,
     NpuArch,
+    ReducePattern,
+    SinAlgo,
     SocVersion,
     SortType,
     TopKMode,
     TPosition,
 )
-from tilekit.ascendc.logs import AscendCWarning
-from tilekit.ascendc.matmul import BatchMatmulTiling, MatmulApiTiling, MultiCoreMatmulTiling
-from tilekit.ascendc.platform import PlatformAscendC
-from tilekit.ascendc.registry import OpTilingRegistry, tiling_func
-from tilekit.ascendc.shapes import Shape, StorageShape
-from tilekit.ascendc.softmax import (
+from tilekit.ascendc.helpers.elementwise import (
+    CosConfig,
+    GetClampMaxMinTmpSize,
+    GetCosMaxMinTmpSize,
+    GetErfMaxMinTmpSize,
+    GetExpMaxMinTmpSize,
+    GetFloorMaxMinTmpSize,
+    GetGeluMaxMinTmpSize,
+    GetGeluMaxTmpSize,
+    GetGeluMinTmpSize,
+    GetLog2MaxMinTmpSize,
+    GetLog10MaxMinTmpSize,
+    GetLogMaxMinTmpSize,
+    GetPowerMaxMinTmpSize,
+    GetRoundMaxMinTmpSize,
+    GetSigmoidMaxMinTmpSize,
+    GetSiluTmpSize,
+    GetSinMaxMinTmpSize,
+    GetSwiGLUMaxMinTmpSize,
+    GetSwishTmpSize,
+    GetTanhMaxMinTmpSize,
+    SinConfig,
+)
+from tilekit.ascendc.helpers.normalization import (
+    GetLayerNormMaxMinTmpSize,
+    GetLayerNormNDTilingInfo,
+    GetLayerNormNDTillingInfo,
+    GetRmsNormMaxMinTmpSize,
+    GetRmsNormTilingInfo,
+)
+from tilekit.ascendc.helpers.quantization import (
+    GetAscendAntiQuantMaxMinTmpSize,
+    GetAscendDequantMaxMinTmpSize,
+    GetAscendQuantMaxMinTmpSize,
+)
+from tilekit.ascendc.helpers.reductions import (
+    GetBroadCastMaxMinTmpSize,
+    GetCumSumMaxMinTmpSize,
+    GetMeanMaxMinTmpSize,
+    GetReduceMaxMaxMinTmpSize,
+    GetReduceMeanMaxMinTmpSize,
+    GetReduceMinMaxMinTmpSize,
+    GetReduceSumMaxMinTmpSize,
+    GetSumMaxMinTmpSize,
+)
+from tilekit.ascendc.helpers.softmax import (
     GetLogSoftMaxMaxTmpSize,
     GetLogSoftMaxMinTmpSize,
     GetSoftMaxFlashV2MaxTmpSize,
@@ -38,15 +81,29 @@ from tilekit.ascendc.softmax import (
     SoftMaxFlashV2TilingFunc,
     SoftMaxTilingFunc,
 )
-from tilekit.ascendc.sort import (
+from tilekit.ascendc.helpers.sort import (
     GetConcatTmpSize,
     GetSortMaxMinTmpSize,
     GetSortTmpSize,
     GetTopKMaxMinTmpSize,
     SortConfig,
 )
+from tilekit.ascendc.helpers.topk import TopKTilingFunc
+from tilekit.ascendc.logs import AscendCWarning
+from tilekit.ascendc.matmul import BatchMatmulTiling, MatmulApiTiling, MultiCoreMatmulTiling
+from tilekit.ascendc.platform import PlatformAscendC
+from tilekit.ascendc.registry import OpTilingRegistry, tiling_func
+from tilekit.ascendc.shapes import Shape, StorageShape
 from tilekit.ascendc.structs import Field, TilingStruct
-from tilekit.ascendc.tilings import LogSoftMaxTiling, SoftMaxTiling, TCubeTiling
+from tilekit.ascendc.tilings import (
+    LayerNormSeparateTiling,
+    LayerNormTiling,
+    LogSoftMaxTiling,
+    RmsNormTiling,
+    SoftMaxTiling,
+    TCubeTiling,
+    TopkTiling,
+)
 
 EXAMPLES = Path(__file__).with_name("examples")
 
@@ -88,6 +145,8 @@ __all__ = [
     "ContextBuilder",
     "ContinuousVector",
     "CoreMemType",
+    "CosAlgo",
+    "CosConfig",
     "CubeFormat",
     "DT_BF16",
     "DT_BFLOAT16",
@@ -125,17 +184,54 @@ __all__ = [
     "Format",
     "GRAPH_FAILED",
     "GRAPH_SUCCESS",
+    "GetAscendAntiQuantMaxMinTmpSize",
+    "GetAscendDequantMaxMinTmpSize",
+    "GetAscendQuantMaxMinTmpSize",
+    "GetBroadCastMaxMinTmpSize",
+    "GetClampMaxMinTmpSize",
     "GetConcatTmpSize",
+    "GetCosMaxMinTmpSize",
+    "GetCumSumMaxMinTmpSize",
+    "GetErfMaxMinTmpSize",
+    "GetExpMaxMinTmpSize",
+    "GetFloorMaxMinTmpSize",
+    "GetGeluMaxMinTmpSize",
+    "GetGeluMaxTmpSize",
+    "GetGeluMinTmpSize",
+    "GetLayerNormMaxMinTmpSize",
+    "GetLayerNormNDTilingInfo",
+    "GetLayerNormNDTillingInfo",
+    "GetLog10MaxMinTmpSize",
+    "GetLog2MaxMinTmpSize",
+    "GetLogMaxMinTmpSize",
     "GetLogSoftMaxMaxTmpSize",
     "GetLogSoftMaxMinTmpSize",
+    "GetMeanMaxMinTmpSize",
+    "GetPowerMaxMinTmpSize",
+    "GetReduceMaxMaxMinTmpSize",
+    "GetReduceMeanMaxMinTmpSize",
+    "GetReduceMinMaxMinTmpSize",
+    "GetReduceSumMaxMinTmpSize",
+    "GetRmsNormMaxMinTmpSize",
+    "GetRmsNormTilingInfo",
+    "GetRoundMaxMinTmpSize",
+    "GetSigmoidMaxMinTmpSize",
+    "GetSiluTmpSize",
+    "GetSinMaxMinTmpSize",
     "GetSoftMaxFlashV2MaxTmpSize",
     "GetSoftMaxFlashV2MinTmpSize",
     "GetSoftMaxMaxTmpSize",
     "GetSoftMaxMinTmpSize",
     "GetSortMaxMinTmpSize",
     "GetSortTmpSize",
+    "GetSumMaxMinTmpSize",
+    "GetSwiGLUMaxMinTmpSize",
+    "GetSwishTmpSize",
+    "GetTanhMaxMinTmpSize",
     "GetTopKMaxMinTmpSize",
     "IsBasicBlockInSoftMax",
+    "LayerNormSeparateTiling",
+    "LayerNormTiling",
     "LogSoftMaxTiling",
     "LogSoftMaxTilingFunc",
     "MatmulApiTiling",
@@ -146,7 +242,11 @@ __all__ = [
     "OpTilingRegistry",
     "Outcome",
     "PlatformAscendC",
+    "ReducePattern",
+    "RmsNormTiling",
     "Shape",
+    "SinAlgo",
+    "SinConfig",
     "SocVersion",
     "SoftMaxFlashV2TilingFunc",
     "SoftMaxTiling",
@@ -160,6 +260,8 @@ __all__ = [
     "TilingData",
     "TilingStruct",
     "TopKMode",
+    "TopKTilingFunc",
+    "TopkTiling",
     "commission",
     "find_failure",
     "tiles_add_up",

@@ -121,6 +121,27 @@ class TopKMode(enum.IntEnum):
     TOPK_NSMALL = 1
 
 
+class ReducePattern(enum.IntEnum):
+    """Which of two axes a reduction runs along: the last for AR, the first for RA."""
+
+    AR = 0
+    RA = 1
+
+
+class SinAlgo(enum.IntEnum):
+    """How Sin is computed."""
+
+    POLYNOMIAL_APPROXIMATION = 0
+    RADIAN_REDUCTION = 1
+
+
+class CosAlgo(enum.IntEnum):
+    """How Cos is computed."""
+
+    POLYNOMIAL_APPROXIMATION = 0
+    RADIAN_REDUCTION = 1
+
+
 class CoreMemType(enum.IntEnum):
     """The memories that `PlatformAscendC.GetCoreMemSize` knows."""
 

@@ -32,7 +32,7 @@ class AscendCWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the first caller outside this package's own modules."""
     level, frame, here = 1, inspect.currentframe(), Path(__file__).parent
-    while frame is not None and Path(frame.f_code.co_filename).parent == here:
+    while frame is not None and Path(frame.f_code.co_filename).parent in (here, here / "helpers"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, AscendCWarning, stacklevel=level)
 

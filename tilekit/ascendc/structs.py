@@ -258,6 +258,6 @@ class TilingStruct:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields)})"
 
 
-def fill(target: TilingStruct, values: dict[str, int]) -> None:
+def fill(target: TilingStruct, values: dict[str, Any]) -> None:
     """Set every field of `target`, to 0 where `values` has none. If one does not fit, none changes."""
     vars(target).update(type(target)(**values).to_dict())

@@ -47,6 +47,83 @@ class LogSoftMaxTiling(_RowSplit):
     """
 
 
+class RmsNormTiling(TilingStruct):
+    """How RmsNorm splits its rows into passes.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import RmsNormTiling
+    >>> RmsNormTiling().GetDataSize()
+    48
+    """
+
+    bLength = sLength = hLength = originalHLength = Field("uint32")
+    reciprocalOfHLength = Field("float32")
+    mainBshLength = mainBsLength = mainBsLengthAlign = loopRound = Field("uint32")
+    inputTailPos = tailBshLength = tailBsLength = Field("uint32")
+
+
+class LayerNormTiling(TilingStruct):
+    """How LayerNorm splits its rows into passes, and lays out its temporary space.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import LayerNormTiling
+    >>> LayerNormTiling().GetDataSize()
+    104
+    """
+
+    bLength = sLength = hLength = originalHLength = Field("uint32")
+    inputXSize = meanVarSize = numberOfTmpBuf = Field("uint32")
+    meanTmpTensorPos = meanTmpTensorSize = varianceTmpTensorPos = varianceTmpTensorSize = Field("uint32")
+    tmpBufSize = oneTmpSize = firstTmpStartPos = secondTmpStartPos = thirdTmpStartPos = Field("uint32")
+    loopRound = inputRoundSize = inputTailSize = inputTailPos = Field("uint32")
+    meanVarRoundSize = meanVarTailSize = meanVarTailPos = bshCurLength = bsCurLength = Field("uint32")
+    lastDimValueBack = Field("float32")
+
+
+class LayerNormSeparateTiling(TilingStruct):
+    """The tiling of the LayerNorm that gives the reciprocal of the standard deviation.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import LayerNormSeparateTiling
+    >>> LayerNormSeparateTiling().GetDataSize()
+    104
+    """
+
+    aLength = rLength = halfAddRepeatTimes = rHeadLength = Field("uint32")
+    k2Rec = k2RRec = Field("float32")
+    inputXSize = meanVarSize = numberOfTmpBuf = varianceTmpTensorPos = varianceTmpTensorSize = Field("uint32")
+    tmpBufSize = oneTmpSize = firstTmpStartPos = secondTmpStartPos = thirdTmpStartPos = Field("uint32")
+    loopRound = inputRoundSize = inputTailSize = inputTailPos = Field("uint32")
+    meanVarRoundSize = meanVarTailSize = meanVarTailPos = arCurLength = aCurLength = Field("uint32")
+    rValueBack = Field("float32")
+
+
+class TopkTiling(TilingStruct):
+    """The offsets, repeat counts and masks of TopK.
+
+    Examples
+    --------
+    >>> from tilekit.ascendc import TopkTiling
+    >>> TopkTiling().GetDataSize()
+    112
+    """
+
+    tmpLocalSize = allDataSize = innerDataSize = Field("int32")
+    sortRepeat = Field("uint32")
+    mrgSortRepeat = kAlignFourBytes = kAlignTwoBytes = Field("int32")
+    maskOffset = maskVreducev2FourBytes = maskVreducev2TwoBytes = Field("int32")
+    mrgSortSrc1offset = mrgSortSrc2offset = mrgSortSrc3offset = mrgSortTwoQueueSrc1Offset = Field("int32")
+    mrgFourQueueTailPara1 = mrgFourQueueTailPara2 = srcIndexOffset = Field("int32")
+    copyUbToUbBlockCount = Field("uint32")
+    topkMrgSrc1MaskSizeOffset = topkNSmallSrcIndexOffset = Field("int32")
+    vreduceValMask0 = vreduceValMask1 = vreduceIdxMask0 = vreduceIdxMask1 = Field("uint32")
+    vreducehalfValMask0 = vreducehalfValMask1 = vreducehalfValMask2 = vreducehalfValMask3 = Field("uint16")
+    vreducehalfValMask4 = vreducehalfValMask5 = vreducehalfValMask6 = vreducehalfValMask7 = Field("uint16")
+
+
 class TCubeTiling(TilingStruct):
     """A matmul tiling: the vendor's fifty ``int32`` fields.
 

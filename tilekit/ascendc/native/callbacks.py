@@ -7,15 +7,21 @@ from typing import Any
 
 from tilekit import ascendc
 from tilekit.ascendc import enums
+from tilekit.ascendc.helpers.arguments import NothingToReserve
+from tilekit.ascendc.helpers.sort import SortConfig
+from tilekit.ascendc.logs import warn
 from tilekit.ascendc.native import wire
 from tilekit.ascendc.platform import PlatformAscendC
-from tilekit.ascendc.sort import SortConfig
 from tilekit.ascendc.structs import TilingStruct
 from tilekit.ascendc.tilings import SoftMaxTiling, TCubeTiling
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL, Chip
 
-_TAKE_A_PLATFORM = ("GetSortTmpSize", "GetConcatTmpSize", "GetTopKMaxMinTmpSize")
+_TAKE_A_PLATFORM = (
+    *("GetSortTmpSize", "GetConcatTmpSize", "GetTopKMaxMinTmpSize", "TopKTilingFunc"),
+    *("GetRoundMaxMinTmpSize", "GetBroadCastMaxMinTmpSize"),
+)
+_CONFIG_OF_HELPER = {"GetSinMaxMinTmpSize": "SinConfig", "GetCosMaxMinTmpSize": "CosConfig"}
 _CHIP_OF_SOC = ("Ascend910A", "Ascend910B1", "Ascend310P3", "Ascend310B1", "Ascend950PR")
 _MEMORY_OF_KIND = ("L0A", "L0B", "L0C", "L1", "L2", "UB", "GM")
 _MEMORY_OF_KEY = {
@@ -42,6 +48,9 @@ class Callbacks:
         serve = {"platform": self._figure, "helper": self._helper, "new tiler": self._new, "tiler": self._tiler}[kind]
         try:
             result = serve(name, *arguments)
+        except NothingToReserve as silence:
+            warn(str(silence))
+            result = None
         except TilekitError as error:
             raise TilekitError(f"{name}: {error}") from error
         parts = result if isinstance(result, tuple) else (result or 0,)
@@ -75,6 +84,8 @@ class Callbacks:
             arguments[4] = SortConfig(
                 type=enums.SortType[algorithm], isDescend=descend, hasSrcIndex=source, hasDstIndex=result
             )
+        if name in _CONFIG_OF_HELPER and len(arguments) == 4:
+            arguments[0] = getattr(ascendc, _CONFIG_OF_HELPER[name])(arguments[0])
         if name == "SoftMaxFlashV2TilingFunc":
             arguments.insert(4, None)  # the struct
         return function(*arguments, chip=self._platform if isinstance(self._platform, Chip) else None)

@@ -1,4 +1,4 @@
-// The softmax, sort and top-k helpers. Each passes its arguments to the function of that name in tilekit.ascendc.
+// How a helper's call reaches the function of that name in tilekit.ascendc; and the softmax, sort and top-k helpers.
 #pragma once
 
 #include "host.h"
@@ -29,10 +29,17 @@ Json BytesOf(const Struct &tiling) {
 inline Answer Help(const char *name, std::initializer_list<Json> arguments) {
   return Ask("helper", name, Row(arguments));
 }
-inline void Bounds(const Answer &answer, uint32_t &most, uint32_t &least) {
-  if (answer.numbers.size() < 2) return;
+// Each of these two says whether there was an answer, and leaves its outputs alone if not.
+template <typename Struct>
+bool Filled(const Answer &answer, Struct &tiling) {
+  Fill(tiling, answer.bytes);
+  return !answer.bytes.empty();
+}
+inline bool Bounds(const Answer &answer, uint32_t &most, uint32_t &least) {
+  if (answer.numbers.size() < 2) return false;
   most = static_cast<uint32_t>(answer.numbers[0]);
   least = static_cast<uint32_t>(answer.numbers[1]);
+  return true;
 }
 
 }  // namespace tilekit_host
@@ -107,38 +114,14 @@ inline bool GetTopKMaxMinTmpSize(const platform_ascendc::PlatformAscendC &platfo
   const char *name = mode == TopKMode::TOPK_NORMAL ? "TOPK_NORMAL" : "TOPK_NSMALL";
   const tilekit_host::Answer answer = tilekit_host::Help(
       "GetTopKMaxMinTmpSize", {platform.TkDescribe(), inner, outer, reuse, indexed, name, largest, size});
-  tilekit_host::Bounds(answer, most, least);
-  return answer.numbers.size() == 2;
+  return tilekit_host::Bounds(answer, most, least);
 }
-
-// Helpers whose figures tilekit does not know. A source that names one compiles, and a call that reaches one is
-// reported by name.
-#define TILEKIT_UNMODELLED(Name) \
-  template <typename... Values> uint32_t Name(Values &&...) { return tilekit_host::Help(#Name, {}).numbers.at(0); }
-#define TILEKIT_UNMODELLED_SIZES(Op) \
-  TILEKIT_UNMODELLED(Get##Op##MaxMinTmpSize) TILEKIT_UNMODELLED(Get##Op##TmpBufferFactorSize)
-#define TILEKIT_UNMODELLED_SIX(a, b, c, d, e, f)                                          \
-  TILEKIT_UNMODELLED_SIZES(a) TILEKIT_UNMODELLED_SIZES(b) TILEKIT_UNMODELLED_SIZES(c)     \
-  TILEKIT_UNMODELLED_SIZES(d) TILEKIT_UNMODELLED_SIZES(e) TILEKIT_UNMODELLED_SIZES(f)
-TILEKIT_UNMODELLED_SIX(Sin, Cos, Tan, Asin, Acos, Atan)
-TILEKIT_UNMODELLED_SIX(Sinh, Cosh, Tanh, Asinh, Acosh, Atanh)
-TILEKIT_UNMODELLED_SIX(Exp, Log, Log2, Log10, Power, Sigmoid)
-TILEKIT_UNMODELLED_SIX(Erf, Erfc, Lgamma, Digamma, Sign, Xor)
-TILEKIT_UNMODELLED_SIX(Floor, Ceil, Round, Trunc, Frac, Fmod)
-TILEKIT_UNMODELLED_SIX(Gelu, GeGLU, ReGlu, SwiGLU, Clamp, Axpy)
-TILEKIT_UNMODELLED_SIX(Sum, Mean, CumSum, ReduceSum, ReduceMax, ReduceMin)
-TILEKIT_UNMODELLED_SIX(ReduceMean, ReduceProd, ReduceAny, ReduceAll, BroadCast, SelectWithBytesMask)
-TILEKIT_UNMODELLED_SIX(AscendQuant, AscendDequant, AscendAntiQuant, DropOut, LayerNorm, RmsNorm)
-TILEKIT_UNMODELLED(GetGeluMaxTmpSize)
-TILEKIT_UNMODELLED(GetGeluMinTmpSize)
-TILEKIT_UNMODELLED(GetSiluTmpSize)
-TILEKIT_UNMODELLED(GetSwishTmpSize)
-TILEKIT_UNMODELLED(GetSoftMaxFlashMaxTmpSize)
-TILEKIT_UNMODELLED(GetSoftMaxFlashMinTmpSize)
-TILEKIT_UNMODELLED(SoftMaxFlashTilingFunc)
-TILEKIT_UNMODELLED(GetSoftMaxGradMaxTmpSize)
-TILEKIT_UNMODELLED(GetSoftMaxGradMinTmpSize)
-TILEKIT_UNMODELLED(SoftMaxGradTilingFunc)
-TILEKIT_UNMODELLED(TopKTilingFunc)
+template <typename Struct>
+bool TopKTilingFunc(const platform_ascendc::PlatformAscendC &platform, int32_t inner, int32_t outer, int32_t k,
+                    uint32_t size, bool indexed, TopKMode mode, bool largest, Struct &tiling) {
+  return tilekit_host::Filled(
+      tilekit_host::Help("TopKTilingFunc", {platform.TkDescribe(), inner, outer, k, size, indexed, mode, largest}),
+      tiling);
+}
 
 }  // namespace AscendC

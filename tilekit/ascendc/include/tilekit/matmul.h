@@ -1,7 +1,7 @@
 // The matmul tilers. Each object stands for one in tilekit.ascendc, and passes every call on to it.
 #pragma once
 
-#include "helpers.h"
+#include "tmp_sizes.h"
 
 namespace matmul_tiling {
 

@@ -36,11 +36,38 @@
   X(uint16_t, vreducehalfValMask4) X(uint16_t, vreducehalfValMask5) X(uint16_t, vreducehalfValMask6)           \
   X(uint16_t, vreducehalfValMask7)
 
-#define TILEKIT_LIBRARY_STRUCTS(X)          \
-  X(TCubeTiling, TILEKIT_CUBE_FIELDS)       \
-  X(SoftMaxTiling, TILEKIT_SOFTMAX_FIELDS)  \
-  X(LogSoftMaxTiling, TILEKIT_SOFTMAX_FIELDS) \
-  X(TopkTiling, TILEKIT_TOPK_FIELDS)
+#define TILEKIT_RMS_NORM_FIELDS(X)                                                                             \
+  X(uint32_t, bLength) X(uint32_t, sLength) X(uint32_t, hLength) X(uint32_t, originalHLength)                  \
+  X(float, reciprocalOfHLength) X(uint32_t, mainBshLength) X(uint32_t, mainBsLength)                           \
+  X(uint32_t, mainBsLengthAlign) X(uint32_t, loopRound) X(uint32_t, inputTailPos) X(uint32_t, tailBshLength)   \
+  X(uint32_t, tailBsLength)
+
+#define TILEKIT_LAYER_NORM_FIELDS(X)                                                                           \
+  X(uint32_t, bLength) X(uint32_t, sLength) X(uint32_t, hLength) X(uint32_t, originalHLength)                  \
+  X(uint32_t, inputXSize) X(uint32_t, meanVarSize) X(uint32_t, numberOfTmpBuf) X(uint32_t, meanTmpTensorPos)   \
+  X(uint32_t, meanTmpTensorSize) X(uint32_t, varianceTmpTensorPos) X(uint32_t, varianceTmpTensorSize)          \
+  X(uint32_t, tmpBufSize) X(uint32_t, oneTmpSize) X(uint32_t, firstTmpStartPos) X(uint32_t, secondTmpStartPos) \
+  X(uint32_t, thirdTmpStartPos) X(uint32_t, loopRound) X(uint32_t, inputRoundSize) X(uint32_t, inputTailSize)  \
+  X(uint32_t, inputTailPos) X(uint32_t, meanVarRoundSize) X(uint32_t, meanVarTailSize)                         \
+  X(uint32_t, meanVarTailPos) X(uint32_t, bshCurLength) X(uint32_t, bsCurLength) X(float, lastDimValueBack)
+
+#define TILEKIT_LAYER_NORM_RSTD_FIELDS(X)                                                                      \
+  X(uint32_t, aLength) X(uint32_t, rLength) X(uint32_t, halfAddRepeatTimes) X(uint32_t, rHeadLength)           \
+  X(float, k2Rec) X(float, k2RRec) X(uint32_t, inputXSize) X(uint32_t, meanVarSize)                            \
+  X(uint32_t, numberOfTmpBuf) X(uint32_t, varianceTmpTensorPos) X(uint32_t, varianceTmpTensorSize)             \
+  X(uint32_t, tmpBufSize) X(uint32_t, oneTmpSize) X(uint32_t, firstTmpStartPos) X(uint32_t, secondTmpStartPos) \
+  X(uint32_t, thirdTmpStartPos) X(uint32_t, loopRound) X(uint32_t, inputRoundSize) X(uint32_t, inputTailSize)  \
+  X(uint32_t, inputTailPos) X(uint32_t, meanVarRoundSize) X(uint32_t, meanVarTailSize)                         \
+  X(uint32_t, meanVarTailPos) X(uint32_t, arCurLength) X(uint32_t, aCurLength) X(float, rValueBack)
+
+#define TILEKIT_LIBRARY_STRUCTS(X)                           \
+  X(TCubeTiling, TILEKIT_CUBE_FIELDS)                        \
+  X(SoftMaxTiling, TILEKIT_SOFTMAX_FIELDS)                   \
+  X(LogSoftMaxTiling, TILEKIT_SOFTMAX_FIELDS)                \
+  X(TopkTiling, TILEKIT_TOPK_FIELDS)                         \
+  X(RmsNormTiling, TILEKIT_RMS_NORM_FIELDS)                  \
+  X(LayerNormTiling, TILEKIT_LAYER_NORM_FIELDS)              \
+  X(LayerNormSeparateTiling, TILEKIT_LAYER_NORM_RSTD_FIELDS)
 
 namespace AscendC {
 namespace tiling {
