@@ -1,6 +1,7 @@
 """Chips, against the vendor's platform files where those are at hand."""
 
 import csv
+import json
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,19 @@ def test_a_what_if_chip_is_extrapolated_and_saves_whole(tmp_path):
     assert tk.solve(tk.ops.add(64, "half"), chip).evidence == "extrapolated"
     assert tk.chip(chip.save(tmp_path / "chip.json")) == chip
     assert chip.graph.edges["L1", "L0A"]["pipe"] == "MTE1" and not tk.chip("310P3").graph.has_edge("L0C", "L2")
+
+
+@pytest.mark.parametrize("edit", [{"hbm_gb_s": 400}, {"cube_cores": 12}, {"timing": {"launch_us": 9}}])
+def test_an_edited_chip_file_loses_its_name_and_its_evidence(edit, tmp_path):
+    path = tk.chip("910B1").save(tmp_path / "chip.json")
+    assert tk.chip(path) == tk.chip("910B1")
+    path.write_text(json.dumps(json.loads(path.read_text()) | edit))
+    chip = tk.chip(path)
+    assert chip.name == "Ascend910B1[edited]" and not chip.measured and not chip.family_measured
+    assert tk.chip(chip.save(path)) == chip
+
+
+def test_the_catalogue_follows_the_manual():
+    assert not tk.chip("310B2").split and tk.chip("910B2C").paths["L0C>L1"] == "FIXPIPE"
+    assert (tk.chip("950PR_957b").memory["UB"], tk.chip("950PR_957b").capacity()["UB"]) == (262_144, 253_952)
+    assert tk.chip("310P3").capacity()["UB"] == 253_952

@@ -53,7 +53,7 @@ def derived_fields(problem: CubeProblem, fields: Mapping[str, Term]) -> dict[str
         "shareL1Size": size * t.baseK * (t.baseM * t.depthA1 + t.baseN * t.depthB1) + bias,
         "shareL0CSize": ACCUMULATOR_BYTES * t.baseM * t.baseN,
     }
-    if problem.chip.split:
+    if "L0C>GM" in problem.chip.paths:
         return derived | {"shareUbSize": 0, "transLength": 0}
     # With no FixPipe, results leave through UB, and ND operands may be converted there on their way to L1.
     out_size = itemsize(problem.c.dtype)

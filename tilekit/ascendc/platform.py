@@ -12,6 +12,7 @@ from tilekit.ascendc.logs import UINT32_MAX, warn
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import Chip
+from tilekit.hardware.isa import family
 from tilekit.kernel.expr import ceildiv
 
 MIB = 2**20
@@ -82,7 +83,7 @@ class PlatformAscendC:
         name = member(CoreMemType, {"L0A": "L0_A", "L0B": "L0_B", "L0C": "L0_C"}.get(str(kind), kind)).name
         if name == "FB":
             return _FIXPIPE_BUFFER.get(self.chip.arch, 0)
-        hidden = self.chip.ub_reserves[0] if name in ("UB", "L1") else 0
+        hidden = {"UB": self.chip.ub_reserves[0], "L1": family(self.chip.arch)["l1_reserve"]}.get(name, 0)
         return max(self.chip.memory[_MEMORY_OF_KIND.get(name, name)] - hidden - self._reserved * (name == "UB"), 0)
 
     def GetCoreMemBw(self, kind: CoreMemType | str) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import dataclasses
 import functools
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +13,12 @@ from typing import Any
 from tilekit.errors import TilekitError, unknown
 from tilekit.files import PathLike, read_document
 from tilekit.frozen import FrozenDict
-from tilekit.hardware.chip import FORMAT_VERSION, MEMORIES, Chip, from_record
+from tilekit.hardware.chip import FORMAT_VERSION, MEMORIES, Chip, digest, from_record
 from tilekit.hardware.ini import read_ini
+from tilekit.hardware.isa import DATA, data_file, family
 
-DATA = Path(__file__).with_name("data")
 ChipLike = Chip | PathLike
+_EDITED = "[edited]"
 _ALIASES = {"950pr": "950pr9599"}  # as in the vendor's tables
 
 
@@ -63,19 +63,49 @@ def chip_names() -> tuple[str, ...]:
 
 
 def restore(record: Mapping[str, Any], origin: PathLike) -> Chip:
-    """A saved chip. Timing figures that were added since it was saved take their family's values."""
+    """A saved chip. Parameters that were added since it was saved take their family's values."""
     try:
         saved = from_record(record)
-        hash(saved)  # which fails if a figure is a list
-        return dataclasses.replace(saved, timing=FrozenDict(_timing(saved.arch)[0] | saved.timing))
+        hash(saved)  # which fails if a parameter is a list
     except (TypeError, KeyError, AttributeError) as error:
         raise TilekitError(f"The chip in {origin} is damaged ({error!r:.200}). Save it again.") from error
+    timing, sources = _timing(saved.arch)
+    added = {name: sources[name] for name in timing if name not in saved.timing}
+    whole = dataclasses.replace(
+        saved,
+        timing=FrozenDict(timing | saved.timing),
+        macs=FrozenDict(family(saved.arch)["macs"] | saved.macs),
+        sources=FrozenDict(saved.sources | added),
+    )
+    # A file of version 1 has no digest of its own, so it can be held only against the chip that was shipped.
+    expected = record.get("digest") or data_file("version_1_digests")["chips"].get(saved.name, digest(record))
+    if expected != digest(record):
+        return _edited(whole)
+    return whole if "digest" in record else dataclasses.replace(whole, measured=(), family_measured=())
 
 
-@functools.cache
-def data_file(name: str) -> dict[str, Any]:
-    """One of the JSON files that describe the hardware."""
-    return json.loads((DATA / f"{name}.json").read_text(encoding="utf-8"))
+def has_shipped_timing(record: Mapping[str, Any]) -> bool:
+    """Whether a chip's record holds the timing parameters of the release that wrote it, and none of a user's."""
+    if "digest" in record:
+        return record["timing"] == _timing(record["arch"])[0]
+    return digest(record["timing"]) == data_file("version_1_digests")["timing"].get(str(record["arch"]))
+
+
+def refitted(saved: Chip) -> Chip:
+    """The chip with the installed timing parameters in place of an earlier release's, unless its file was edited."""
+    timing, sources = _timing(saved.arch)
+    if saved.name.endswith(_EDITED) or saved.timing == timing:
+        return saved
+    today = dataclasses.replace(saved, timing=FrozenDict(timing), sources=FrozenDict(saved.sources | sources))
+    if _key(saved.name) not in _rows():
+        return today
+    shipped = _shipped(_key(saved.name))
+    return dataclasses.replace(today, measured=shipped.measured, family_measured=shipped.family_measured)
+
+
+def _edited(chip: Chip) -> Chip:
+    """A chip whose file was changed by hand is a what-if, and is named as one."""
+    return dataclasses.replace(chip, name=chip.name.removesuffix(_EDITED) + _EDITED, measured=(), family_measured=())
 
 
 def _key(name: str) -> str:
@@ -103,29 +133,22 @@ def _shipped(key: str) -> Chip:
 def _from_platform_file(path: str) -> Chip:
     name, arch, figures = read_ini(path)
     known = _shipped(_key(name)) if _key(name) in _rows() else None
-    if arch is None and known is None:
+    arch = arch or (known.arch if known else None)
+    if arch is None:
         raise TilekitError(f"{path} has no NpuArch in [version], and {name} is not a known chip. Add NpuArch=2201.")
+    figures["UB"] += family(arch)["ub_beyond_platform_file"]
     sources = dict.fromkeys(figures, f"platform file {Path(path).name}")
     if known is None:
-        return _assemble(name, arch or 0, figures, sources)
+        return _assemble(name, arch, figures, sources)
     for rate in ("hbm_gb_s", "l2_gb_s"):
         figures[rate], sources[rate] = getattr(known, rate), known.sources[rate]
-    read = _assemble(name, arch or known.arch, figures, sources)
-    if dataclasses.replace(read, sources=known.sources) == known:
-        return read
-    return dataclasses.replace(read, measured=(), family_measured=())  # an edited file is a what-if
-
-
-def _family(arch: int) -> dict[str, Any]:
-    families = data_file("families")
-    if str(arch) not in families:
-        raise unknown("architecture", arch, families)
-    return families[str(arch)]
+    read = _assemble(name, arch, figures, sources)
+    return read if dataclasses.replace(read, sources=known.sources) == known else _edited(read)
 
 
 def _timing(arch: int) -> tuple[dict[str, float], dict[str, str]]:
     """The family's timing figures and their sources."""
-    donor = _family(arch)["timing_of"]
+    donor = family(arch)["timing_of"]
     fitted = data_file("fitted").get(donor, {}).get("timing", {})
     values, sources = {}, {}
     for name, figure in data_file("timing").items():
@@ -138,8 +161,8 @@ def _timing(arch: int) -> tuple[dict[str, float], dict[str, str]]:
 
 
 def _assemble(name: str, arch: int, figures: Mapping[str, Any], sources: Mapping[str, str]) -> Chip:
-    family = _family(arch)
-    fallback = {"BT": 0} | family["assumed"] | family.get("assumed_for", {}).get(name, {})
+    shared = family(arch)
+    fallback = {"BT": 0} | shared["assumed"] | shared.get("assumed_for", {}).get(name, {})
     missing = {key: "assumed: no source was found" for key in fallback if key not in figures and key != "BT"}
     figures = fallback | dict(figures)
     timing, timing_sources = _timing(arch)
@@ -147,18 +170,18 @@ def _assemble(name: str, arch: int, figures: Mapping[str, Any], sources: Mapping
     return Chip(
         name=name,
         arch=arch,
-        split=family["split"],
+        split=shared["split"],
         cube_cores=figures["cube_cores"],
         vector_cores=figures["vector_cores"],
         clock_mhz=figures["clock_mhz"],
         hbm_gb_s=figures["hbm_gb_s"],
         l2_gb_s=figures["l2_gb_s"],
         memory=FrozenDict({memory: figures[memory] for memory in MEMORIES}),
-        ub_reserves=tuple(family["ub_reserves"]),
-        paths=FrozenDict(family["paths"] | ({"L1>BT": "MTE1"} if figures["BT"] else {})),
-        macs=FrozenDict(family["macs"]),
+        ub_reserves=tuple(shared["ub_reserves"]),
+        paths=FrozenDict(shared["paths"] | ({"L1>BT": "MTE1"} if figures["BT"] else {})),
+        macs=FrozenDict(shared["macs"]),
         timing=FrozenDict(timing),
-        sources=FrozenDict(dict(sources) | missing | family["sources"] | timing_sources),
+        sources=FrozenDict(dict(sources) | missing | shared["sources"] | timing_sources),
         measured=tuple(checked.get(name, ())),
         family_measured=tuple(sorted({op for ops in checked.values() for op in ops})),
     )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
+import json
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +15,8 @@ from tilekit._display import Shown
 from tilekit.errors import TilekitError, unknown, whole
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
+from tilekit.hardware.dtypes import BLOCK_BYTES
+from tilekit.hardware.isa import family
 from tilekit.hardware.sizes import Size, size_text, to_bytes
 
 if TYPE_CHECKING:
@@ -21,9 +25,8 @@ if TYPE_CHECKING:
 MEMORIES = ("GM", "L2", "L1", "L0A", "L0B", "L0C", "BT", "UB")
 ON_CHIP = MEMORIES[2:]
 PIPES = ("MTE2", "MTE1", "CUBE", "FIXPIPE", "VECTOR", "MTE3", "SCALAR")
-BLOCK_BYTES = 32  # every on-chip row and address is a multiple of this
 FRACTAL = 16  # the side of the cube's smallest block
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CORES = 4096
 
 Budget = Mapping[str, Size]
@@ -50,13 +53,13 @@ class Chip(Shown):
     paths : mapping
         The pipe that serves each ``"from>to"`` path.
     macs : mapping
-        Multiply-adds per cycle of one cube core, by dtype.
+        Multiply-adds per cycle of one cube core, by dtype, and under "hf32" for float32 in that mode.
     timing : mapping
         The figures of the timing model (``docs/timing.md``).
     sources : mapping
         Where each figure comes from. Those that start with "assumed" are listed in `assumed`.
     measured : tuple of str
-        The op families whose predicted times were checked on this very chip.
+        The kernels whose predicted times were checked on this very chip, each as "op variant dtype".
     family_measured : tuple of str
         Those checked on a chip of the same architecture.
 
@@ -90,6 +93,7 @@ class Chip(Shown):
             raise TilekitError(f"A chip's name and sources are text. Check those of {self.name!r:.60}.")
         if self.split not in (True, False) or not set(self.paths.values()) <= set(PIPES):
             raise TilekitError(f"split is true or false, and each path has one of the pipes {', '.join(PIPES)}.")
+        family(self.arch)
         for dtype, count in self.macs.items():
             whole(f"macs for {dtype}", count)
         whole("cube_cores", self.cube_cores, 1, MAX_CORES)
@@ -239,12 +243,21 @@ def memory_name(name: str, among: tuple[str, ...] = MEMORIES) -> str:
     return name.upper()
 
 
+def digest(record: Mapping[str, Any]) -> str:
+    """A checksum of a saved chip's parameters, by which an edit to its file is noticed."""
+    labels = ("name", "sources", "measured", "family_measured", "digest")
+    parameters = {key: content for key, content in record.items() if key not in labels}
+    return hashlib.sha256(json.dumps(parameters, sort_keys=True, default=float).encode()).hexdigest()[:16]
+
+
 def to_record(chip: Chip) -> dict[str, Any]:
     """The chip as plain JSON values."""
-    return {field.name: getattr(chip, field.name) for field in dataclasses.fields(chip)}
+    record = {field.name: getattr(chip, field.name) for field in dataclasses.fields(chip)}
+    return record | {"digest": digest(record)}
 
 
 def from_record(record: Mapping[str, Any]) -> Chip:
     """The inverse of `to_record`."""
     frozen: dict[type, Any] = {dict: FrozenDict, list: tuple}
-    return Chip(**{key: frozen.get(type(value), lambda same: same)(value) for key, value in record.items()})
+    fields = {key: content for key, content in record.items() if key != "digest"}
+    return Chip(**{key: frozen.get(type(content), lambda same: same)(content) for key, content in fields.items()})

@@ -8,15 +8,25 @@ import numpy as np
 
 from tilekit.errors import unknown
 
+BLOCK_BYTES = 32  # every on-chip row and address is a multiple of this
 FLOATS = ("float16", "bfloat16", "float32")
 INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
-_SIZES = {name: np.dtype(name).itemsize for name in ("float16", "float32", "float64", "bool", *INTEGERS)}
-_SIZES["bfloat16"] = 2
+_NUMPY_BITS = {name: 8 * np.dtype(name).itemsize for name in ("float16", "float32", "float64", "bool", *INTEGERS)}
+_BITS = _NUMPY_BITS | {
+    "bfloat16": 16,
+    **dict.fromkeys(("float8_e4m3fn", "float8_e5m2", "float8_e8m0"), 8),
+    **dict.fromkeys(("int4", "float4_e2m1"), 4),
+}
+_IN_ML_DTYPES = {"float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn"}
 _ALIASES = {
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
     **dict.fromkeys(("bf16",), "bfloat16"),
     **dict.fromkeys(("fp32", "f32", "float"), "float32"),  # as on Ascend, not as in NumPy
     **dict.fromkeys(("fp64", "f64", "double"), "float64"),
+    **dict.fromkeys(("fp8", "fp8_e4m3fn", "float8_e4m3"), "float8_e4m3fn"),
+    "fp8_e5m2": "float8_e5m2",
+    "fp4": "float4_e2m1",
+    **{theirs: ours for ours, theirs in _IN_ML_DTYPES.items()},
     **{f"{short}{bits}": f"{long}{bits}" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
 }
 
@@ -26,25 +36,39 @@ def dtype_name(dtype: Any) -> str:
     text = dtype if isinstance(dtype, str) else getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
     key = str(text).strip().lower().removeprefix("torch.").removeprefix("dt_").removesuffix("_t")
     key = _ALIASES.get(key, key)
-    if key not in _SIZES:
-        raise unknown("dtype", dtype, _SIZES)
+    if key not in _BITS:
+        raise unknown("dtype", dtype, _BITS)
     return key
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    """The NumPy dtype for a name that `dtype_name` returned."""
-    if name == "bfloat16":
-        import ml_dtypes  # it takes longer to import than all the rest
+    """The NumPy dtype for a name that `dtype_name` returned. NumPy keeps a 4-bit value in a byte of its own."""
+    if name in _NUMPY_BITS:
+        return np.dtype(name)
+    import ml_dtypes  # it takes longer to import than all the rest
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
+    return np.dtype(getattr(ml_dtypes, _IN_ML_DTYPES.get(name, name)))
+
+
+def bits(name: str) -> int:
+    """The width of one element on the chip."""
+    return _BITS[name]
 
 
 def itemsize(name: str) -> int:
-    """Bytes per element."""
-    return _SIZES[name]
+    """Bytes per element, and 1 for a 4-bit type. Sizes on the chip come from `bits`."""
+    return max(1, _BITS[name] // 8)
+
+
+def per_block(name: str) -> int:
+    """The elements in one 32-byte block."""
+    return 8 * BLOCK_BYTES // _BITS[name]
+
+
+def is_float(name: str) -> bool:
+    return "float" in name
 
 
 def widened(name: str) -> str:
     """The type that arithmetic on `name` runs in: narrow floats compute in float32."""
-    return "float32" if name in FLOATS else name
+    return "float32" if is_float(name) and name != "float64" else name

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tilekit.errors import TilekitError, whole
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL, ON_CHIP, memory_name
-from tilekit.hardware.dtypes import dtype_name, itemsize
+from tilekit.hardware.chip import FRACTAL, ON_CHIP, memory_name
+from tilekit.hardware.dtypes import BLOCK_BYTES, dtype_name, itemsize
 from tilekit.kernel.expr import Expr, Term, product, up, var
 
 MAX_RANK = 16

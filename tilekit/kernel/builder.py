@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilekit.errors import TilekitError, unknown, whole
-from tilekit.hardware.chip import BLOCK_BYTES, ON_CHIP, Chip, memory_name
-from tilekit.hardware.dtypes import dtype_name, itemsize, widened
+from tilekit.hardware.chip import ON_CHIP, Chip, memory_name
+from tilekit.hardware.dtypes import BLOCK_BYTES, dtype_name, itemsize, widened
 from tilekit.kernel.buffer import shape_of
 from tilekit.kernel.draft import MAX_VALUE, Draft, MissingPath, ladder, option
 from tilekit.kernel.expr import Expr, Term, ceildiv, minimum, where

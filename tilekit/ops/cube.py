@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilekit.errors import TilekitError, unknown, whole
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
-from tilekit.hardware.dtypes import FLOATS, itemsize
+from tilekit.hardware.chip import FRACTAL
+from tilekit.hardware.dtypes import BLOCK_BYTES, FLOATS, itemsize
 from tilekit.kernel.builder import Builder, accumulator_dtype
 from tilekit.kernel.draft import MissingPath
 from tilekit.kernel.expr import Term, where

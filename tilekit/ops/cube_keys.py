@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
+from tilekit.hardware.chip import FRACTAL
+from tilekit.hardware.dtypes import BLOCK_BYTES
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE, ladder, option, pinned
 from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up, where

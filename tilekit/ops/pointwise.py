@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilekit.errors import TilekitError, unknown
-from tilekit.hardware.chip import BLOCK_BYTES
-from tilekit.hardware.dtypes import FLOATS, INTEGERS, dtype_name, itemsize
+from tilekit.hardware.dtypes import BLOCK_BYTES, FLOATS, INTEGERS, dtype_name, itemsize
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.formula import Formula, apply, substitute
 from tilekit.lowering.op import Op

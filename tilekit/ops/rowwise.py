@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilekit.errors import TilekitError, whole
-from tilekit.hardware.chip import BLOCK_BYTES
-from tilekit.hardware.dtypes import FLOATS, dtype_name, itemsize
+from tilekit.hardware.dtypes import BLOCK_BYTES, FLOATS, dtype_name, itemsize
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE
 from tilekit.kernel.formula import REDUCTIONS, Formula, apply, substitute, symbol

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tilekit.errors import TilekitError
 from tilekit.frozen import FrozenDict
-from tilekit.hardware.chip import BLOCK_BYTES, ON_CHIP
-from tilekit.hardware.dtypes import itemsize
+from tilekit.hardware.chip import ON_CHIP
+from tilekit.hardware.dtypes import BLOCK_BYTES, itemsize
 from tilekit.kernel.buffer import Buffer
 from tilekit.kernel.expr import names_in, value
 from tilekit.lowering.allocate import Placement, conflict, place, stack, stacking_order

@@ -15,7 +15,9 @@ from tilekit.ascendc.platform import PlatformAscendC
 from tilekit.ascendc.structs import TilingStruct
 from tilekit.ascendc.tilings import SoftMaxTiling, TCubeTiling
 from tilekit.errors import TilekitError
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL, Chip
+from tilekit.hardware.chip import FRACTAL, Chip
+from tilekit.hardware.dtypes import BLOCK_BYTES
+from tilekit.hardware.isa import family
 
 _TAKE_A_PLATFORM = (
     *("GetSortTmpSize", "GetConcatTmpSize", "GetTopKMaxMinTmpSize", "TopKTilingFunc"),
@@ -123,14 +125,15 @@ def _member(kind: str, declaration: str, value: int) -> enum.IntEnum | str:
 def _of_sizes(soc: int, l1: int, l0c: int, ub: int, l0a: int, l0b: int) -> PlatformAscendC:
     """The platform that reports the sizes of a ``matmul_tiling::PlatformInfo``."""
     chip = PlatformAscendC(_CHIP_OF_SOC[soc] if soc in range(len(_CHIP_OF_SOC)) else "Ascend910B1").chip
-    hidden = chip.ub_reserves[0]
-    return PlatformAscendC(chip.replace(l1=l1 + hidden, l0c=l0c, ub=ub + hidden, l0a=l0a, l0b=l0b))
+    l1, ub = l1 + family(chip.arch)["l1_reserve"], ub + chip.ub_reserves[0]
+    return PlatformAscendC(chip.replace(l1=l1, l0c=l0c, ub=ub, l0a=l0a, l0b=l0b))
 
 
 def _platform_file_value(platform: PlatformAscendC, key: str) -> str:
     chip = platform.chip
     values = {
         **{name: chip.memory[memory] for name, memory in _MEMORY_OF_KEY.items()},
+        "ub_size": chip.memory["UB"] - family(chip.arch)["ub_beyond_platform_file"],
         **dict.fromkeys(("cube_m_size", "cube_n_size", "cube_k_size"), FRACTAL),
         **dict.fromkeys(("ai_core_cnt", "cube_core_cnt"), chip.cube_cores),
         "vector_core_cnt": chip.vector_cores,

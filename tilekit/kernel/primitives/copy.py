@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
-from tilekit.hardware.dtypes import itemsize
+from tilekit.hardware.chip import FRACTAL
+from tilekit.hardware.dtypes import BLOCK_BYTES, itemsize
 from tilekit.kernel.expr import Expr, Term, ceildiv, equal, maximum, product, var, where
 from tilekit.kernel.ir import Stage, View
 from tilekit.kernel.primitives.base import Operand, Primitive, cycles_us, figure

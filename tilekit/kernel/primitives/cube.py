@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
-from tilekit.hardware.dtypes import itemsize
+from tilekit.hardware.chip import FRACTAL
+from tilekit.hardware.dtypes import BLOCK_BYTES, itemsize
 from tilekit.kernel.expr import Term, ceildiv
 from tilekit.kernel.ir import Stage
 from tilekit.kernel.primitives.base import Operand, Primitive, cycles_us, figure

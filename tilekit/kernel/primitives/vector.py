@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilekit.hardware.chip import BLOCK_BYTES
-from tilekit.hardware.dtypes import itemsize, widened
+from tilekit.hardware.dtypes import BLOCK_BYTES, itemsize, widened
 from tilekit.kernel import scratch
 from tilekit.kernel.expr import Term, ceildiv, maximum, product, up, value, var
 from tilekit.kernel.formula import OPERATIONS, REDUCTIONS, Formula, evaluate, from_rows, walk
