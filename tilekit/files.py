@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gzip
 import json
 import os
+import re
 import uuid
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,20 +18,46 @@ _IN_CLONE = Path(__file__).parents[1] / "datasets"
 DATASETS = _IN_CLONE if _IN_CLONE.with_name("pyproject.toml").is_file() else Path(__file__).parent / "study" / "data"
 
 PathLike = str | os.PathLike[str]
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
+_BINARY_KINDS = {
+    "xlsx": "an Excel workbook, which tk.validate reads if its name ends in .xlsx",
+    "xls": "an Excel 97 workbook. Save it as .xlsx or .csv",
+    "sqlite": "an SQLite database. tk.rank_profile reads the profiler's, if its name ends in .db",
+    "onnx": "an ONNX model, which tk.onnx.load reads",
+    "mlirbc": "MLIR bytecode. Print it as text with mlir-opt",
+}
+
+
+def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
+    """The content of a file, unpacked if its name ends in ``.gz``. `what` names its kind in errors."""
+    try:
+        source = Path(path).expanduser()
+        with gzip.open(source) if source.suffix == ".gz" else source.open("rb") as file:
+            content = file.read(limit + 1)
+    except (OSError, EOFError, zlib.error, TypeError, ValueError) as error:
+        raise TilekitError(f"Cannot read the {what} {path!s:.200}: {error!s:.200}. Check the path.") from error
+    if len(content) > limit:
+        raise TilekitError(f"The {what} {path} is over the limit of {limit:,} bytes. Split it or trim it.")
+    return content
 
 
 def read_text(path: PathLike, what: str, limit: int = 64 * 2**20) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes; `what` names its kind in errors."""
-    try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
-    except UnicodeDecodeError as error:
-        raise TilekitError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, TypeError, ValueError) as error:
-        raise TilekitError(f"Cannot read the {what} {path!s:.200}: {error!s:.200}. Check the path.") from error
-    if len(text) > limit:
-        raise TilekitError(f"The {what} {path} is over the limit of {limit:,} bytes. Split it or trim it.")
-    return text
+    """The text of a file of at most `limit` bytes, with plain line ends."""
+    from bs4.dammit import UnicodeDammit
+
+    content = read_bytes(path, what, limit)
+    text = (UnicodeDammit(content, user_encodings=["utf-8", "gb18030"]).unicode_markup or "") if content else ""
+    if _CONTROL_CHARACTER.search(text[:4096]):
+        raise TilekitError(f"The {what} {path} is not text. It is {_described(content, Path(path))}.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _described(content: bytes, path: Path) -> str:
+    import filetype
+
+    kind = filetype.guess_extension(content)
+    named = _BINARY_KINDS.get(path.suffix.lower()[1:]) or _BINARY_KINDS.get(kind)
+    return named or (f"a {kind} file" if kind else "binary data, or UTF-16 without a byte order mark")
 
 
 def write_atomic(path: PathLike, content: str | bytes) -> Path:

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 import tilekit as tk
-from tilekit.study.measurements import READABLE
+from tilekit.study.columns import is_input
 
 TILED, LIBRARY = (pd.read_csv(tk.datasets.path(f"kernels_{name}")) for name in ("tiled", "library"))
+READABLE = [name for name in TILED if is_input(name) and name != "variant"]
 HELD_OUT = pd.read_csv(tk.datasets.path("cross_validation"))
 
 

@@ -1,21 +1,15 @@
-"""Tables of measurements and profiler exports, as people save them."""
-
-from pathlib import Path
+"""Tables of measurements, as people save them."""
 
 import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
 
 import tilekit as tk
+from tilekit.study.measurements import case_of, read_measurements
 
-PROFILES = Path(__file__).parents[3] / "shared/reference/profiles"
 CLEAN = "soc,op,dtype,shapes,duration_us\n910B1,gelu,fp16,64x1024,4.5\n910B1,add,fp32,4096x4096,1234.25\n"
-PROFILE = """Op Name,OP Type,Task Duration(us),Block Dim,Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types
-a,MatMulV2,900,24,\"\"\"64,512;128,512\"\"\",FLOAT16;FLOAT16,ND;ND,\"\"\"64,128\"\"\",FLOAT16
-b,MatMulV2,700,24,\"\"\"64,512;128,512\"\"\",FLOAT16;FLOAT16,ND;ND,\"\"\"64,128\"\"\",FLOAT16
-c,MatMulV3,50,24,\"\"\"96,64;96,96\"\"\",DT_BF16;DT_BF16,ND;ND,\"\"\"64,96\"\"\",DT_BF16
-d,BatchMatMul,20,24,\"\"\"2,16,64;2,4,16,16\"\"\",FLOAT16;FLOAT16,ND;FRACTAL_NZ,\"\"\"2,16,32\"\"\",FLOAT16
-e,hcom_allReduce_,5000,0,N/A,N/A,N/A,N/A,N/A
-"""  # noqa: E501
+MATMUL = {"op": "matmul", "dtype": "fp16", "m": 512, "n": 512, "k": 512}
 
 
 def saved(tmp_path, text):
@@ -51,24 +45,190 @@ def test_a_damaged_table_is_refused_with_the_cause(text, words, tmp_path):
         tk.validate(saved(tmp_path, text))
 
 
-def test_a_profile_is_ranked_with_its_transposes_worked_out(tmp_path):
-    ranked = tk.rank_profile(saved(tmp_path, PROFILE), "910B1")
-    assert ranked.op.values.tolist()[:3] == [
-        "matmul(64, 128, 512, float16, trans_b)",
-        "matmul(64, 96, 96, bfloat16, trans_a)",
-        "matmul(32, 32, 64, float16, b_layout=NZ)",
+def predicted(row, chip="910B1"):
+    return tk.validate(pd.DataFrame([row]), chip=chip)
+
+
+def case(row, chip="910B1"):
+    return case_of(read_measurements(pd.DataFrame([row])).iloc[0].to_dict(), tk.chip(chip))
+
+
+@pytest.mark.parametrize(
+    ("problem", "op", "fix"),
+    [
+        (MATMUL, tk.ops.matmul(512, 512, 512, "fp16"), {"variant": "split_k", "single_k": 128}),
+        (MATMUL, tk.ops.matmul(512, 512, 512, "fp16"), {"cores": 1, "step_m": 2, "order": "n", "db_l0c": 1}),
+        ({"op": "softmax", "shapes": "512x1000"}, tk.ops.softmax((512, 1000), "fp16"), {"tile_rows": 1, "buffers": 1}),
+        ({"op": "softmax", "m": 512, "n": 1000}, tk.ops.softmax((512, 1000), "fp16"), {"variant": "online"}),
+        ({"op": "gelu", "shapes": "512x1000"}, tk.ops.gelu((512, 1000), "fp16"), {"tile_len": 256}),
+        ({"op": "topk", "shapes": "8x1000", "k": 5}, tk.ops.topk((8, 1000), 5, "fp16"), {"cores": 2}),
+        (
+            {"op": "attention", "batch": 1, "heads": 2, "q_len": 256, "kv_len": 256, "head_dim": 64, "causal": True},
+            tk.ops.attention(1, 2, 256, 256, 64, "fp16", causal=True),
+            {"tile_q": 32},
+        ),
+    ],
+    ids=str,
+)
+def test_a_plans_own_keys_validate_to_its_own_time(problem, op, fix):
+    plan = tk.solve(op, "910B1", fix=fix)
+    row = {"dtype": "fp16", **problem}
+    assert predicted(row | dict(plan.tiling)).predicted_us.item() == pytest.approx(plan.time_us)
+    assert case(row | {"tiling": dict(plan.tiling)}).fix == dict(plan.tiling)
+
+
+def test_the_vendors_spelling_of_a_key_pins_it():
+    vendors = {"usedCoreNum": 4, "singleCoreM": 256, "SINGLECOREN": 128, "singleCoreK": 512, "baseM": 16, "stepKa": 2}
+    assert case(MATMUL | vendors | {"depthA1": 4, "dbL0C": 1, "iterateOrder": 1}).fix == {
+        **{"cores": 4, "single_m": 256, "single_n": 128, "single_k": 512, "base_m": 16, "step_ka": 2},
+        **{"depth_a1": 4, "db_l0c": 1, "order": "n"},
+    }
+
+
+def test_a_published_tables_variant_is_a_label():
+    assert "variant" not in case(MATMUL | {"variant": "via_gm", "l0_buffers": 2}).fix
+    assert "variant" not in case(MATMUL | {"variant": "forced"}).fix
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        (MATMUL | {"tile_len": 64}, "tile_len"),
+        (MATMUL | {"BLOCK_M": 64}, "block_m"),
+        (MATMUL | {"bse_m": 64}, "bse_m"),
+        (MATMUL | {"splitK": 4}, "split_k"),
+        (MATMUL | {"base_m": 64, "tiling": "baseM=128"}, "twice"),
+        (MATMUL | {"m": "2.32E+08"}, "spreadsheet"),
+        (MATMUL | {"tiling": "tilingEnable=10000"}, "tilingEnable"),
+        (MATMUL | {"args": '{"m": 64}'}, "differ"),
+        (MATMUL | {"args": '{"speed": 2}'}, "speed"),
+        ({"op": "gelu", "dtype": "fp16", "shapes": "2.32E+08"}, "spreadsheet"),
+        ({"op": "gelu", "dtype": "fp16", "shapes": "64x64", "batch": 8}, "batch"),
+        ({"op": "gelu", "dtype": "fp16", "shapes": "64x64", "out_dtype": "fp32"}, "out_dtype"),
+        ({"op": "gelu", "dtype": "fp16", "shapes": "64x64", "tileNum": 8}, "tile_num"),
+        ({"op": "softmax", "dtype": "fp16", "shapes": "64x64", "causal": True}, "causal"),
+        ({"op": "fft", "dtype": "fp16", "args": '{"shape": [64]}'}, "Unknown op"),
+    ],
+)
+def test_a_column_that_could_change_the_answer_is_refused_by_name(row, words):
+    result = predicted(row)
+    assert np.isnan(result.predicted_us.item()) and words in result.reason.item()
+
+
+def test_other_columns_are_labels_and_the_result_names_them():
+    result = predicted({"op": "relu", "dtype": "fp16", "shapes": 64, "who": "Li", "baseline": "x", "note_tile": 3})
+    assert result.not_modelled == 0 and result.ignored_columns == "who, baseline"
+
+
+@pytest.mark.parametrize(
+    ("row", "op"),
+    [
+        ({"args": '{"m": 8, "n": 16, "k": 32, "trans_b": true}'}, tk.ops.matmul(8, 16, 32, "fp16", trans_b=True)),
+        ({"shapes": "2x4x32;16x32", "transB": "TRUE"}, tk.ops.matmul(8, 16, 32, "fp16", trans_b=True)),
+        ({"M": 16, "N": 16, "K": 32, "a_format": "FRACTAL_NZ"}, tk.ops.matmul(16, 16, 32, "fp16", a_layout="NZ")),
+        ({"op": "Softmax", "shape": "(8, 64)", "dim": 0}, tk.ops.softmax((8, 64), "fp16", axis=0)),
+        ({"op": "cast", "shapes": "8×64", "out_dtype": "fp32"}, tk.ops.cast((8, 64), "fp16", out_dtype="fp32")),
+        ({"op": "gelu", "args": "{'shape': (8, 64)}"}, tk.ops.gelu((8, 64), "fp16")),
+    ],
+    ids=str,
+)
+def test_columns_and_args_are_the_ops_arguments(row, op):
+    assert case({"op": "matmul", "dtype": "fp16"} | row).op.name == op.name
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("Duration(μs)", 1500), ("time_us", 1500), ("duration_ms", 1.5), ("Latency (ns)", 1.5e6), ("耗时（毫秒）", 1.5)],
+)
+def test_a_time_is_read_in_its_unit(column, cell):
+    assert predicted({"op": "relu", "dtype": "fp16", "shapes": 64, column: cell}).measured_us.item() == 1500
+
+
+@pytest.mark.parametrize("times", [{"duration": 5}, {"mean_us": 5, "median_us": 4}, {"wall_ms": 5}, {"cycles": 5}])
+def test_an_unclear_time_is_refused_by_name(times):
+    with pytest.raises(tk.TilekitError, match=next(iter(times))):
+        predicted({"op": "relu", "dtype": "fp16", "shapes": 64} | times)
+
+
+def test_an_id_may_start_with_a_hash_and_a_comment_is_no_row(tmp_path):
+    text = "id,op,dtype,shapes,duration_us\n#1,relu,fp16,64,2\n# warmed up, then timed\n#2,relu,fp16,128,3\n"
+    assert tk.validate(saved(tmp_path, text), chip="910B1").id.values.tolist() == ["#1", "#2"]
+    assert tk.validate(saved(tmp_path, CLEAN + "#910B1,relu,fp16,64,2\n")).sizes["id"] == 2
+
+
+def test_an_edited_chip_stands_for_the_one_that_rows_name():
+    slow, op = tk.chip("910B1").replace(hbm_gb_s=100), tk.ops.relu(2**24, "fp16")
+    result = predicted({"chip": "910B1", "op": "relu", "dtype": "fp16", "shapes": 2**24}, slow)
+    assert result.predicted_us.item() == pytest.approx(tk.solve(op, slow, fix={"l2_bypass": 0}).time_us)
+
+
+def test_plans_are_validated_as_they_are():
+    plan = tk.solve(tk.ops.relu(2**20, "fp16"), "910B1", fix={"tile_len": 256}, l2_state="warm")
+    model = tk.solve(tk.trace(np.exp, tk.Tensor(64, "fp16")), "910B1")
+    result = tk.validate([(plan, 2 * plan.time_us), (model, model.time_us / 2)])
+    np.testing.assert_allclose(result.error, [-0.5, 1])
+    assert result.op.values.tolist() == ["relu", "model"]
+
+
+def test_a_result_can_be_validated_again(tmp_path):
+    first = tk.validate(saved(tmp_path, CLEAN))
+    np.testing.assert_array_equal(tk.validate(first).error, first.error)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8-sig"])
+def test_a_table_saved_by_a_chinese_spreadsheet(tmp_path, encoding):
+    text = "op,dtype,shapes,耗时(μs),备注\ngelu,fp16,256x1024,5.1,第一次测量的结果\n"
+    (tmp_path / "mine.csv").write_bytes(text.encode(encoding))
+    result = tk.validate(tmp_path / "mine.csv", chip="910B3")
+    assert result.measured_us.item() == 5.1 and result.ignored_columns == "备注"
+
+
+def test_every_sheet_of_a_workbook_that_has_a_table_is_read(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Measured in May"])
+    for name, shape in (("first", "512x128"), ("second", 512128)):
+        sheet = workbook.create_sheet(name)
+        for row in (["Timings"], [], [None, "op", "dtype", "shape", "time (ms)"], [None, "relu", "fp16", shape, 0.004]):
+            sheet.append(row)
+    sheet["D4"].number_format = "#,##0"  # what typing 512,128 gives
+    workbook.save(tmp_path / "mine.xlsx")
+    result = tk.validate(tmp_path / "mine.xlsx", chip="910B1")
+    assert result.measured_us.values.tolist() == [4, 4] and result.predicted_us[0] == result.predicted_us[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.onnx", b"\x08\x07\x12\x07pytorch", "ONNX model"),
+        ("a.csv", b"SQLite format 3\x00" + bytes(99), "SQLite database"),
+        ("a.csv", b"\x89PNG\r\n\x1a\n" + bytes(99), "png file"),
+        ("a.xlsx", CLEAN.encode(), "not a whole .xlsx"),
+        ("a.db", CLEAN.encode(), "not a database"),
+    ],
+)
+def test_a_file_of_another_kind_is_named(name, content, words, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(tk.TilekitError, match=words):
+        tk.validate(tmp_path / name)
+
+
+def test_the_vendors_split_k_kernels_keep_their_chunks_and_busy_cores():
+    row = MATMUL | {"k": 4096, "cores": 20, "single_m": 384, "single_n": 512, "single_k": 384}
+    fixes = [
+        case(row | {"family": each}).fix for each in ("base", "deterministic_split_k", "single_core_split_k_mode2")
     ]
-    op, best = tk.ops.matmul(64, 128, 512, "float16", trans_b=True), float(ranked.best_us[0])
-    assert tk.solve(op, "910B1", l2_state="warm").time_us < best < tk.solve(op, "910B1").time_us  # part is in L2
-    assert ranked.lost_us[0] == pytest.approx(1600 - 2 * best) and ranked.skipped == "hcom_allReduce_"
-    assert "transpose of B ambiguous" in ranked.note.values[1]
+    assert [(fix["single_k"], fix["cores"]) for fix in fixes] == [(4096, 20), (384, 11), (384, 2)]
 
 
-@pytest.mark.skipif(not PROFILES.is_dir(), reason="the real profiler exports may not be shipped")
-def test_real_profiles():
-    ranked = tk.rank_profile(PROFILES / "kernel_details_level1.csv", "910B1")
-    assert ranked["count"].sum() == 191 and ranked["count"][ranked.op.str.startswith("matmul")].sum() == 9
-    assert not {"LogSoftmaxV2", "TopKV2"} & set(ranked.skipped.split(", ")) and "Conv2D" in ranked.skipped
-    assert "FlashAttentionScore" in tk.rank_profile(PROFILES / "op_summary.csv", "910B1").skipped
-    with pytest.raises(tk.TilekitError, match="higher level"):
-        tk.rank_profile(PROFILES / "kernel_details_level0.csv", "910B1")
+def test_a_quantised_tiling_counts_fractals():
+    tiling = "m_dim=2 n_dim=4 k_dim=1 m_l0=8 n_l0=4 k_l0=4 m_al1=1 n_bl1=1 k_al1=8 k_bl1=16 db_al1=2 db_bl1=1 m_aub=1"
+    fix = case(MATMUL | {"op": "QuantBatchMatmulV3", "dtype": "int8", "tiling": tiling}).fix
+    wanted = {"cores": 8, "single_m": 256, "single_n": 128, "base_m": 128, "base_n": 64, "base_k": 128}
+    assert fix.items() >= (wanted | {"step_ka": 2, "step_kb": 4, "depth_a1": 4, "depth_b1": 4}).items()
+
+
+@pytest.mark.parametrize("name", ["kernels_tiled_more", "kernels_library_more", "tiling_sweeps", "tuned_tilings"])
+def test_the_shipped_tables_are_read(name):
+    rows = read_measurements(tk.datasets.path(name))
+    result = tk.validate(rows[:: len(rows) // 2 + 1])
+    assert result.not_modelled == 0 and not result.ignored_columns

@@ -3,46 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilekit import ops
 from tilekit.cost.sharing import overflow
-from tilekit.errors import TilekitError, unknown, whole
+from tilekit.errors import TilekitError, unknown
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import Chip
 from tilekit.hardware.dtypes import dtype_name
 from tilekit.kernel.expr import value
 from tilekit.lowering.op import Op, kernels
-from tilekit.ops.pointwise import gelu_formula, scalar_add
+from tilekit.model.plan import ModelPlan
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting, setting_for
 from tilekit.solvers.solve import solve
-from tilekit.study import profiles
-from tilekit.study.tables import column_name, read_table, with_plain_numbers
+from tilekit.study import columns, profile_files, profiles
+from tilekit.study.columns import Cells, is_blank, positive, squashed
+from tilekit.study.profiles import GivenOps
+from tilekit.study.row_ops import LIBRARY_MATMULS, argument_names, op_of
+from tilekit.study.row_tilings import launched_cores, library_pins, pins_of, unpack_tiling
+from tilekit.study.tables import Header, read_tables
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MATMUL_KEYS = (
-    *("single_m", "single_n", "base_m", "base_n", "base_k", "step_ka", "step_kb", "depth_a1", "depth_b1"),
-    *("l2_split", "unit_flag", "const_tiling"),
-)
-# All that a prediction may depend on. No label and no measured figure is among them.
-READABLE = (
-    *("soc", "clock_mhz", "op", "kernel", "dtype", "out_dtype", "shapes", "batch", "m", "n", "k", "axis"),
-    *("trans_a", "trans_b", "b_layout", "l2_state", "cores", "block_dim", "schedule", *_MATMUL_KEYS),
-    *("l0_buffers", "tile_len", "ub_buffers", "l2_bypass", "bias", "skipped"),
-)
-_NUMBERS = ("clock_mhz", "batch", "m", "n", "k", "tile_len", *_MATMUL_KEYS)
-_BLANK = ("n/a", "na", "nan", "null", "none", "-")
-_ROW_OPS = ("softmax", "log_softmax", "rms_norm", "sort", "topk")
-_BINARY = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
-_UNARY = ("abs", "negative", "relu", "exp", "log", "sqrt", "rsqrt", "reciprocal", "tanh", "sigmoid", "silu")
-_OPS = ("matmul", "matmul_gelu", "add_scalar", "gelu", *_ROW_OPS, *_BINARY, *_UNARY)
+__all__ = ["Case", "case_of", "is_tiled", "positive", "read_measurements"]
+Row = Mapping[str, Any]
+_L2_STATES = ("cold", "warm", "in_model")
+_WEIGHTS = ("b", "b_scale", "bias", "weight", "table", "cache")
+_UNSET = {"0", "0.0", "false", "no", "nd"}
+_RESULTS = ("predicted_us", "low_us", "high_us", "roofline_us", "error", "bottleneck", "reason", "evidence", "chip")
 
 
 class Case(NamedTuple):
@@ -51,6 +43,8 @@ class Case(NamedTuple):
     op: Op
     setting: Setting
     fix: dict[str, Any]
+    note: str = ""  # what was assumed, or could be said only roughly
+    ignored: tuple[str, ...] = ()  # the columns that were taken for labels
 
     def plan(self) -> Plan:
         return solve(self.op, self.setting, self.fix)
@@ -61,168 +55,147 @@ class Case(NamedTuple):
         return self._replace(setting=dataclasses.replace(self.setting, chip=changed))
 
 
-def read_measurements(source: Any) -> pd.DataFrame:
-    """A table of text from a CSV file, a profile, a DataFrame, a result of `validate`, or a list of these."""
+def _lists_ops(header: Sequence[object]) -> bool:
+    return {"op", "dtype"} <= set(map(columns.standard_name, header))
+
+
+_HEADER = Header(
+    lambda names: _lists_ops(names) or profiles.is_profile(names),
+    "the columns op and dtype, or a profiler's Type and Duration(us)",
+)
+
+
+def read_measurements(source: Any, ops: GivenOps | None = None) -> pd.DataFrame:
+    """A table of text from a file, a DataFrame, a result of `validate`, a (plan, time) pair, or a list of these.
+
+    `ops` says, by a kernel's name or type, what a profile does not record about it.
+    """
     import pandas as pd
 
-    required = ("op", "dtype")
-    if isinstance(source, list | tuple) and source:
-        return pd.concat(map(read_measurements, source), ignore_index=True).fillna("")
+    ops = {} if ops is None else ops
+    if not (isinstance(ops, Mapping) and all(isinstance(each, Op | Mapping) for each in ops.values())):
+        raise TilekitError(f"ops maps a kernel's name to an op or to a dict of arguments, and is not {ops!r:.60}.")
+    if isinstance(source, list | tuple) and len(source) == 2 and isinstance(source[0], Plan | ModelPlan):
+        plan, measured_us = source
+        name = plan.op.name.partition("(")[0] if isinstance(plan, Plan) else "model"
+        return pd.DataFrame([{"op": name, "duration_us": str(measured_us), "plan": plan}], dtype=object)
+    if isinstance(source, list | tuple | zip) and (parts := list(source)):
+        return pd.concat([read_measurements(each, ops) for each in parts], ignore_index=True).fillna("")
     if isinstance(source, str | os.PathLike):
-        table = read_table(source, (required, *profiles.HEADERS), "table of measurements")
-        table = with_plain_numbers(table, lambda name: name.endswith("_us") or name in _NUMBERS)
-        if table.empty:
+        tables = [_standard(each, str(source), ops) for each in _tables_in(Path(source)) if not each.empty]
+        if not tables:
             raise TilekitError(f"{source} has a header and no rows. Give a table with a row for each kernel.")
-        return profiles.kernels_in(table, source) if profiles.is_profile(table) else table
+        return pd.concat(tables, ignore_index=True).fillna("")
     if hasattr(source, "data_vars") and "measured_us" in source:
-        source = source.drop_dims("pipe").to_dataframe().rename(columns={"measured_us": "duration_us"}).reset_index()
+        source = source.drop_dims("pipe", errors="ignore").drop_vars(_RESULTS, errors="ignore")
+        source = source.to_dataframe().reset_index()
     if not isinstance(source, pd.DataFrame):
-        raise TilekitError(f"Measurements are a CSV file, a DataFrame or a list of them, not {source!r:.60}.")
-    table = source.rename(columns=column_name)
-    if missing := [name for name in required if name not in table]:
-        raise TilekitError(f"The measurements lack the column {', '.join(missing)}. They need {', '.join(required)}.")
-    return table.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell).strip())
+        raise TilekitError(
+            f"Measurements are a file, a DataFrame, a (plan, measured_us) pair or a list of these, not {source!r:.60}."
+        )
+    table = source.reset_index(drop=not any(name and name not in source for name in source.index.names))
+    if not _HEADER.matches(list(map(str, table.columns))):
+        raise TilekitError(f"The measurements need {_HEADER.needs}. They have {', '.join(map(str, table)):.200}.")
+    return _standard(table, "The table", ops)
 
 
-def positive(row: Mapping[str, str], column: str) -> float:
-    """A cell that holds a time or a rate."""
-    try:
-        number = float(row.get(column, ""))
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
-        raise TilekitError(f"{column} must be a number above 0, such as 12.5, not {row.get(column, '')!r:.40}.")
-    return number
+def _tables_in(path: Path) -> list[pd.DataFrame]:
+    if path.suffix.lower() in profile_files.DATABASE_SUFFIXES:
+        return [profile_files.database_launches(path)]
+    path = profile_files.single_op_file(path)
+    tables = read_tables(path, _HEADER, "table of measurements")
+    if "currentfreq" in map(squashed, tables[0]) and "l2state" not in map(squashed, tables[0]):
+        return [profile_files.with_pipe_times(tables[0], path)]
+    return tables
 
 
-def is_tiled(row: Mapping[str, str]) -> bool:
-    """Whether the row comes with its tiling. The vendor's library ops list their inputs' shapes instead."""
-    return row.get("shapes", "").lower() in ("", *_BLANK)
+def _standard(table: pd.DataFrame, about: str, ops: GivenOps) -> pd.DataFrame:
+    text = table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip()).astype(object)
+    if profiles.is_profile(list(map(str, table.columns))):
+        return profiles.kernels_in(text, about, ops)
+    return columns.with_standard_columns(text, about)
 
 
-def case_of(row: Mapping[str, str], chip: Chip | None = None) -> Case:
+def is_tiled(row: Row) -> bool:
+    """Whether the row is of a kernel with a tiling of its own, and not of one of the vendor's library ops."""
+    return all(is_blank(row.get(name, "")) for name in ("shapes", "args"))
+
+
+def case_of(row: Row, chip: Chip | None = None) -> Case:
     """The problem that a row describes. `chip` serves rows that name none, and lends its timing to its family."""
-    cells = _Cells({name: row[name] for name in READABLE if row.get(name) and row[name].lower() not in _BLANK})
+    if isinstance(plan := row.get("plan"), Plan):
+        return Case(plan.op, dataclasses.replace(plan._setting, chip=_as_given(plan.chip, chip)), dict(plan.tiling))
+    if isinstance(plan, ModelPlan):
+        raise TilekitError("It is the time of a whole model, and not of one kernel.")
+    cells = Cells(row)
     if "skipped" in cells:
-        raise TilekitError(cells["skipped"])
-    name = cells.text("op")
-    if name not in _OPS:
-        raise unknown("op", name, _OPS)
+        raise TilekitError(cells.raw("skipped"))
+    unpack_tiling(cells)
+    if isinstance(op := row.get("given_op"), Op):
+        cells.skip("given_op", "op")
+    else:
+        op = op_of(cells)
     on = _chip(cells, chip)
-    tiled, on_cube = is_tiled(cells), name.startswith("matmul")
-    op = _matmul(cells, name) if on_cube else _vector_op(cells, name)
-    fix = cells.numbers({"cores": "cores" if tiled else "block_dim"})
-    if on_cube:
-        fix |= _matmul_tiling(cells) if tiled else {"const_tiling": 0}  # one library kernel serves every shape
-    elif tiled:
-        fix |= _vector_tiling(cells, name)
-    elif name not in _ROW_OPS:
-        fix["l2_bypass"] = 0  # the library cannot know that nothing reads its inputs again
-    if "cores" in fix and not tiled:  # further blocks run in waves, or on cores that plans leave alone
-        fix["cores"] = min(fix["cores"], on.cube_cores if on_cube or not on.split else on.vector_cores)
+    fix = pins_of(cells, op, on)
+    from_library = not is_tiled(row) and set(fix) <= {"cores"}
+    if from_library or squashed(cells.text("op")) in LIBRARY_MATMULS:
+        fix = library_pins(op, on) | fix
+    fix = launched_cores(cells, op, on) | fix
     state = cells.text("l2_state", "cold")
-    if state not in ("cold", "warm", "in_model"):
-        raise unknown("l2_state", state, ("cold", "warm", "in_model"))
-    budget = {"UB": "physical"} if tiled else None  # a kernel that ran did fit
-    return Case(op, setting_for(on, budget, _in_model(op, on) if state == "in_model" else state), fix)
+    if state not in _L2_STATES:
+        raise unknown("l2_state", state, _L2_STATES)
+    budget = None if from_library else {"UB": "physical"}  # a kernel that ran did fit
+    setting = setting_for(on, budget, _in_model(op, on) if state == "in_model" else state)
+    note = " ".join([cells.raw("assumed", ""), *cells.notes]).strip()
+    return Case(op, setting, fix, note, _labels_among_unread(cells, op, on))
+
+
+def _labels_among_unread(cells: Cells, op: Op, chip: Chip) -> tuple[str, ...]:
+    """The columns that nothing has read. Any that could change the answer is refused."""
+    cells.skip("kernel", "group")
+    keys = list(dict.fromkeys(name for kernel in kernels(op, chip) for name in kernel.keys))
+    settings = (*keys, *argument_names(), "schedule", "unit_flag", "family", "l2_state", "variant", "soc")
+    unread = [name for name, text in cells.unread().items() if not _changes_nothing(cells, name, text.lower())]
+    for name in unread:
+        if columns.could_matter(name, settings):
+            raise TilekitError(
+                f"The column {name} is no argument or tiling key of {op}, whose keys are {', '.join(keys)}. "
+                f"Correct it or empty it, or call it note_{name} if it is only a label."
+            )
+    return tuple(unread)
+
+
+def _changes_nothing(cells: Cells, name: str, text: str) -> bool:
+    """As when one table holds several kinds of op, and fills the columns of the others with their defaults."""
+    if name == "out_dtype":
+        return dtype_name(text) == dtype_name(cells.text("dtype"))
+    if name in ("batch", "l2_split"):
+        return cells.number(name) == 1
+    return text in _UNSET and name in ("l2_bypass", "unit_flag", *argument_names()) and name != "axis"
 
 
 def _in_model(op: Op, chip: Chip) -> dict[str, float]:
     """An earlier kernel may have left an activation in L2, so half of what fits counts as there. Weights do not."""
-    tensors, figures = kernels(op, chip)[0].tensors.values(), setting_for(chip).figures
+    kernel = kernels(op, chip)[0]
+    tensors, figures = kernel.tensors.values(), setting_for(chip).values(kernel)
     share = 0.5 * (1 - value(overflow(sum(each.bytes for each in tensors if each.role != "workspace")), figures))
-    return {each.name: share for each in tensors if each.role == "input" and each.name not in ("b", "bias", "weight")}
+    return {each.name: share for each in tensors if each.role == "input" and each.name not in _WEIGHTS}
 
 
-class _Cells(dict[str, str]):
-    def text(self, column: str, default: str | None = None) -> str:
-        if column not in self and default is None:
-            raise TilekitError(f"The row gives no {column}.")
-        return self.get(column, default or "").lower()
-
-    def number(self, column: str, default: int | None = None) -> int:
-        text = self.text(column, None if default is None else str(default))
-        try:
-            number = float({"true": 1, "false": 0, "yes": 1, "no": 0}.get(text, text))  # type: ignore[arg-type]
-        except ValueError as error:
-            raise TilekitError(f"{column} must be a whole number in plain digits, not {text!r:.40}.") from error
-        return whole(column, number, -64 if column == "axis" else 0)
-
-    def numbers(self, columns: Mapping[str, str]) -> dict[str, Any]:
-        return {key: self.number(column) for key, column in columns.items() if column in self}
-
-    def shapes(self) -> list[tuple[int, ...]]:
-        if is_tiled(self):
-            return [(self.number("m"), self.number("n"))]
-        if not re.fullmatch(r"\d{1,13}(\s*[x;]\s*\d{0,13})*", self.text("shapes")):
-            raise TilekitError(f"shapes must read like 64x128;128, not {self['shapes']!r:.60}.")
-        return [tuple(map(int, re.findall(r"\d+", each))) for each in self.text("shapes").split(";")]
+def _chip(cells: Cells, given: Chip | None) -> Chip:
+    if given is None and "soc" not in cells:
+        raise TilekitError("The row names no chip. Add a column soc, or pass chip=.")
+    soc = cells.raw("soc", given.name if given else None)
+    found = given if given is not None and soc == given.name else _as_given(catalog.named(soc), given)
+    if "clock_mhz" not in cells:
+        return found
+    return dataclasses.replace(found, clock_mhz=positive({"clock_mhz": cells.text("clock_mhz")}, "clock_mhz"))
 
 
-def _chip(cells: _Cells, given: Chip | None) -> Chip:
-    if given is not None and cells.get("soc", given.name) == given.name:
-        found = given
-    else:
-        found = catalog.named(cells.get("soc") or cells.text("soc"))
-        if given is not None and given.arch == found.arch:
-            found = dataclasses.replace(found, timing=given.timing, sources=given.sources)
-    return dataclasses.replace(found, clock_mhz=positive(cells, "clock_mhz")) if "clock_mhz" in cells else found
-
-
-def _matmul(cells: _Cells, name: str) -> Op:
-    scaled = "float16" if cells.text("kernel", "").startswith("quant") else None
-    return ops.matmul(
-        cells.number("m"),
-        cells.number("n"),
-        cells.number("k"),
-        cells.text("dtype"),
-        out_dtype=cells.get("out_dtype", scaled),
-        bias=bool(cells.number("bias", 0)),
-        trans_a=bool(cells.number("trans_a", 0)),
-        trans_b=bool(cells.number("trans_b", 0)),
-        batch=cells.number("batch", 1),
-        b_layout=cells.get("b_layout", "ND"),
-        epilogue=_gelu if name == "matmul_gelu" else None,
-    )
-
-
-def _gelu(x: Any) -> Any:
-    return gelu_formula(x, "tanh")
-
-
-def _matmul_tiling(cells: _Cells) -> dict[str, Any]:
-    fix = cells.numbers({key: key for key in _MATMUL_KEYS} | {"db_l0a": "l0_buffers", "db_l0b": "l0_buffers"})
-    if "schedule" in cells:
-        fix["schedule"] = cells.text("schedule")
-    return fix | ({"single_k": cells.number("k")} if "single_m" in fix else {})  # the table cannot say split K
-
-
-def _vector_op(cells: _Cells, name: str) -> Op:
-    dtype, shapes = dtype_name(cells.text("dtype")), cells.shapes()
-    shape, axis = shapes[0], cells.number("axis", -1)
-    if name == "add_scalar":
-        return scalar_add(shape, dtype)
-    if name == "gelu":  # the vendor's kernels take the same time whichever form is asked for
-        return ops.gelu(shape, dtype, approximate="tanh")
-    if name in _BINARY:
-        return getattr(ops, name)([shape, shapes[:2][-1]], dtype)
-    if name in _UNARY:
-        return getattr(ops, name)(shape, dtype)
-    if name.endswith("softmax"):
-        return getattr(ops, name)(shape, dtype, axis=axis)
-    if name == "rms_norm":
-        normed = math.prod(shapes[1]) if len(shapes) > 1 else shape[-1]
-        return ops.rms_norm((math.prod(shape) // max(normed, 1), normed), dtype)
-    if axis not in (-1, len(shape) - 1):
-        raise TilekitError(f"{name} is modelled along the last axis only, and this one runs along axis {axis}.")
-    return ops.topk(shape, cells.number("k"), dtype) if name == "topk" else ops.sort(shape, dtype)
-
-
-def _vector_tiling(cells: _Cells, name: str) -> dict[str, Any]:
-    fix = cells.numbers({"buffers": "ub_buffers"})
-    if name not in _ROW_OPS:
-        return fix | cells.numbers({"tile_len": "tile_len", "l2_bypass": "l2_bypass"})
-    if "tile_len" in cells:
-        length, cols = cells.number("tile_len"), cells.number("n")
-        fix |= {"tile_rows": max(1, length // max(cols, 1)), "tile_cols": min(length, cols)}
-    return fix
+def _as_given(named: Chip, given: Chip | None) -> Chip:
+    """A calibrated or edited chip stands for the one that it was made from, and lends its timing to its family."""
+    if given is None or given.arch != named.arch:
+        return named
+    if given.name.startswith(f"{named.name}["):
+        return given
+    return dataclasses.replace(named, timing=given.timing, sources=given.sources)

@@ -2,117 +2,147 @@
 
 from __future__ import annotations
 
-import itertools
-import math
+import json
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from tilekit.errors import TilekitError
+from tilekit.errors import TilekitError, unknown
+from tilekit.lowering.op import Op
+from tilekit.study.columns import PIPE_TIMES, is_blank, shapes_in, squashed, with_times_in_us
 from tilekit.study.tables import column_name
+from tilekit.study.vendor_calls import Call, operands
+from tilekit.study.vendor_ops import restated
 
 if TYPE_CHECKING:
     import pandas as pd
 
-HEADERS = (("type", "duration_us"), ("op_type", "task_duration_us"))
-Shape = tuple[int, ...]
-_SAME_NAME = ("add", "maximum", "minimum", "abs", "relu", "exp", "log", "sqrt", "rsqrt", "reciprocal", "tanh")
-_OPS = {name: name for name in (*_SAME_NAME, "sigmoid", "gelu", "silu", "softmax", "sort", "topk", "matmul")}
-_OPS |= {"sub": "subtract", "mul": "multiply", "div": "divide", "realdiv": "divide", "pow": "power", "neg": "negative"}
-_OPS |= {"swish": "silu", "logsoftmax": "log_softmax", "rmsnorm": "rms_norm", "batchmatmul": "matmul"}
-_NO_HEADS = "A profile does not record its head count and layout. Time it with tk.ops.attention."
-_CALL = ("input_shapes", "input_data_types", "input_formats", "output_shapes", "output_data_types")
+GivenOps = Mapping[str, Op | Mapping[str, Any]]
+_SPELLINGS = {
+    "type": "op_type",
+    "name": "op_name",
+    "core": "accelerator_core task_type",
+    "block_dim": "block_num",
+    "hf32": "hf32_eligible",
+    "clock_mhz": "current_freq",
+    "l2_state": "context",
+    "count": "repeats",
+    **{f"{side}_{part}": "" for side in ("input", "output") for part in ("shapes", "formats")},
+    **{f"{side}_dtypes": f"{side}_data_types" for side in ("input", "output")},
+}
+_STANDARD = {squashed(other): name for name, others in _SPELLINGS.items() for other in (name, *others.split())}
+_CARRIED = ("id", "source", "grade", "soc", "clock_mhz", "l2_state", "block_dim")
+_CALL = (
+    "core",
+    "hf32",
+    *(f"{side}_{part}" for side in ("input", "output") for part in ("shapes", "dtypes", "formats")),
+)
+_AI_CORES = ("aicore", "aivectorcore", "mixaic", "mixaiv", "aiv", "aic")
+OFF_CORE = "It does not run on the AI Cores"
 
 
-def is_profile(table: pd.DataFrame) -> bool:
-    return "op" not in table and any(set(header) <= set(table) for header in HEADERS)
+def is_profile(header: Sequence[str]) -> bool:
+    names = set(map(squashed, header))
+    has_time = any(re.match("(task)?duration", name) for name in names)
+    return has_time and "op" not in names and not names.isdisjoint(("type", "optype"))
 
 
-def kernels_in(profile: pd.DataFrame, origin: object) -> pd.DataFrame:
+def kernels_in(profile: pd.DataFrame, origin: str, given: GivenOps) -> pd.DataFrame:
     """One row for each distinct call, with its median time. One that cannot be modelled has a ``skipped`` reason."""
     import pandas as pd
 
-    table = profile.rename(columns=dict(zip(HEADERS[1], HEADERS[0])))
-    if "input_shapes" not in table or not table["input_shapes"].str.contains(r"\d").any():
-        raise TilekitError(
-            f"The profile {origin} records no shapes or types. Profile again at a higher level: "
-            "profiler_level=ProfilerLevel.Level1 in torch_npu, or --task-time=l1 in msprof."
-        )
-    times = pd.to_numeric(table["duration_us"], errors="coerce")
-    unreadable = table["duration_us"][
-        times.isna() & ~table["duration_us"].str.upper().isin(["", "N/A"]) & (table["type"] != "")
-    ]
-    if len(unreadable):
-        raise TilekitError(f"The profile {origin} has the duration {unreadable.iloc[0]!r:.40}. Write it like 1234.5.")
-    spelling = table["type"].groupby(table["type"].map(column_name)).transform("first")
-    table = table.assign(type=spelling)[table["type"] != ""]  # a row with no op is a sum or a remark
-    if table.empty:
-        raise TilekitError(f"The profile {origin} names no op in its Type column. Export it again.")
-    times = times[table.index]
-    keys = [name for name in ("type", "block_dim", *_CALL) if name in table]
+    table = _launches(profile, origin)
+    names = table.get("name", table["type"])
+    if stray := [name for name in given if name not in {*names, *table["type"]}]:
+        raise unknown(f"kernel of {origin}", stray[0], table["type"].unique())
+    table["kernel"] = names.where(names.isin(list(given)), table["type"])
+    if not given and not ("input_shapes" in table and table["input_shapes"].str.contains(r"\d").any()):
+        raise TilekitError(_without_shapes(table, origin))
+    keys = [name for name in ("kernel", "type", *_CARRIED, *_CALL) if name in table]
     rows = []
-    for call, durations in times.groupby([table[name] for name in keys], sort=False):
+    for call, launches in table.groupby(keys, sort=False):
         cells = dict(zip(keys, call))
-        row = {"kernel": cells["type"], "duration_us": repr(float(durations.median())), "count": str(len(durations))}
-        row |= {"total_us": repr(float(durations.sum())), "l2_state": "in_model", "op": cells["type"]}
-        row["shapes"] = ";".join("x".join(map(str, shape)) for shape in _shapes(cells["input_shapes"]))
+        row = {"kernel": cells["kernel"], "op": cells["type"]} | _times(launches)
+        row |= {name: cells[name] for name in _CARRIED if name in cells}
+        row["l2_state"] = row.get("l2_state") or "in_model"
         try:
-            row |= _problem(cells)
+            row |= _problem(cells, given.get(cells["kernel"], {}))
         except TilekitError as error:
-            row["skipped"] = str(error)
+            row |= {"skipped": str(error), "shapes": cells.get("input_shapes", "").strip('"')}
         rows.append(row)
     return pd.DataFrame(rows, dtype=object).fillna("")
 
 
-def _shapes(cell: str) -> list[Shape]:
-    return [tuple(map(int, re.findall(r"-?\d{1,18}", each))) for each in cell.split(";")]
+def _launches(profile: pd.DataFrame, origin: str) -> pd.DataFrame:
+    """The rows that name an op, under one spelling of each column, with their times as numbers."""
+    import pandas as pd
+
+    table = profile.rename(columns=lambda name: _STANDARD.get(squashed(str(name)), column_name(name)))
+    if table.columns.has_duplicates:
+        raise TilekitError(f"{origin} gives {table.columns[table.columns.duplicated()][0]} twice. Remove one column.")
+    table = table[table["type"] != ""]  # a row with no op is a sum or a remark
+    if table.empty:
+        raise TilekitError(f"The profile {origin} names no op in its Type column. Export it again.")
+    wanted = re.compile(r"(task_)?duration.*|(ai[cv]_)?(mac|cube|vec|mte\d|fixpipe|scalar)_(time_)?us")
+    kept = [name for name in table if name in (*_SPELLINGS, *_CARRIED) or wanted.fullmatch(name)]
+    table = with_times_in_us(table[kept].copy(), origin)
+    times = pd.to_numeric(table["duration_us"], errors="coerce")
+    if unreadable := [cell for cell in table["duration_us"][times.isna()] if not is_blank(cell)]:
+        raise TilekitError(f"The profile {origin} has the duration {unreadable[0]!r:.40}. Write it like 1234.5.")
+    spelling = table["type"].groupby(table["type"].map(column_name)).transform("first")
+    counts = pd.to_numeric(table["count"], errors="coerce").fillna(1) if "count" in table else 1
+    return table.assign(type=spelling, duration_us=times, count=counts, **pipe_times(table))
 
 
-def _problem(cells: Mapping[str, str]) -> dict[str, str]:
-    kind = re.sub(r"v\d+$", "", cells["type"].lower())
-    if kind not in _OPS:
-        raise TilekitError(_NO_HEADS if "attention" in kind else f"tilekit has no op for {cells['type']}.")
-    inputs, outputs = _shapes(cells["input_shapes"]), _shapes(cells.get("output_shapes", ""))
-    if any(size < 1 for shape in inputs + outputs for size in shape) or "n/a" in cells["input_shapes"].lower():
-        raise TilekitError(f"Its shapes are not recorded, or are dynamic or empty: {cells['input_shapes']:.60}.")
-    dtype, out_dtype = (cells.get(f"{side}_data_types", "").split(";")[0] for side in ("input", "output"))
-    row = {"op": _OPS[kind], "dtype": dtype}
-    if re.fullmatch(r"[1-9]\d*(\.0*)?", cells.get("block_dim", "")):
-        row["block_dim"] = cells["block_dim"]
-    if row["op"] == "matmul":
-        return row | {"out_dtype": out_dtype} | _matmul(inputs, outputs[0], cells.get("input_formats", "").split(";"))
-    row["shapes"] = ";".join("x".join(map(str, shape or (1,))) for shape in inputs)
-    if row["op"] in ("softmax", "log_softmax", "sort", "topk") and len(inputs[0]) > 1:
-        row["note"] = "The axis is not recorded, and the last is assumed."
-    if row["op"] == "topk":
-        if outputs[0][:-1] != inputs[0][:-1] or not outputs[0]:
-            raise TilekitError("Top-k is modelled along the last axis only.")
-        row |= {"k": str(outputs[0][-1]), "note": ""}
-    return row
+def pipe_times(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """Each pipe's busy time. Both kinds of core have some pipes, and the busier kind speaks for those."""
+    import pandas as pd
+
+    found = {}
+    for pipe in PIPE_TIMES:
+        spelled = re.compile(rf"(ai[cv]_)?{pipe.removesuffix('_us').replace('mac', '(mac|cube)')}_(time_)?us")
+        if columns := [name for name in table if spelled.fullmatch(name)]:
+            found[pipe] = table[columns].apply(pd.to_numeric, errors="coerce").max(axis="columns")
+    return found
 
 
-def _matmul(inputs: list[Shape], out: Shape, formats: list[str]) -> dict[str, str]:
-    """No column gives the transposes, so they are those under which the shapes agree."""
-    fractal = [each.upper().startswith("FRACTAL_NZ") for each in (*formats, "", "")[:2]]
-    if len(inputs) < 2 or min(map(len, (*inputs[:2], out))) < 2 or fractal[0] or (fractal[1] and len(inputs[1]) < 4):
-        raise TilekitError("Its operands are not recorded as row-major matrices, so M, N and K cannot be told.")
-    a, b, (m, n) = inputs[0][-2:], inputs[1][-2:], out[-2:]
-    slack = 1
-    if fractal[1]:  # [columns / width, rows / 16, 16, width], each side rounded up
-        across, down, height, width = inputs[1][-4:]
-        b, slack = (down * height, across * width), max(height, width)
-    readings = []
-    for trans_a, trans_b in itertools.product((0, 1), (0, 1)):
-        (rows, k), stored = a[:: 1 - 2 * trans_a], b[:: 1 - 2 * trans_b]
-        if rows == m and all(0 <= held - size < slack for held, size in zip(stored, (k, n))):
-            readings.append({"m": m, "n": n, "k": k, "trans_a": trans_a, "trans_b": trans_b})
-    if not readings:
-        raise TilekitError(f"No transposes make {a} times {b} give {out}.")
-    unsure = [side.upper() for side in "ab" if len({each[f"trans_{side}"] for each in readings}) > 1]
-    note = f"A square operand leaves the transpose of {' and '.join(unsure)} ambiguous; none is assumed."
-    batch = math.prod(out[:-2])
-    if batch > 1 and len(inputs[1]) == 2 + 2 * fractal[1] and not readings[0]["trans_a"]:  # one B for every batch
-        readings[0]["m"], batch = m * batch, 1
-    found = readings[0] | {"batch": batch, "bias": int(len(inputs) > 2 and bool(inputs[2]))}
-    layout = {"b_layout": "NZ" if fractal[1] else "ND", "note": note if unsure else ""}
-    return {name: str(number) for name, number in found.items()} | layout
+def _times(launches: pd.DataFrame) -> dict[str, Any]:
+    medians = {name: launches[name].dropna() for name in ("duration_us", *PIPE_TIMES) if name in launches}
+    row = {name: repr(float(times.median())) for name, times in medians.items() if len(times)}
+    total = (launches["duration_us"] * launches["count"]).sum()
+    return row | {"count": str(int(launches["count"].sum())), "total_us": repr(float(total))}
+
+
+def _without_shapes(table: pd.DataFrame, origin: str) -> str:
+    if "input_shapes" not in table and "clock_mhz" in table and "name" in table:
+        return (
+            f"{origin} comes from msprof op, which records no shapes. Say what the kernel computes, with its shape: "
+            f'ops={{{table["name"].iloc[0]!r}: tk.ops.matmul(1024, 1024, 1024, "fp16")}}.'
+        )
+    return (
+        f"The profile {origin} records no shapes or types. Profile again at a higher level: "
+        "profiler_level=ProfilerLevel.Level1 in torch_npu, or --task-time=l1 in msprof."
+    )
+
+
+def _problem(cells: Mapping[str, str], given: Op | Mapping[str, Any]) -> dict[str, Any]:
+    core = cells.get("core", "")
+    if not is_blank(core) and squashed(core).removeprefix("kernel") not in _AI_CORES:
+        raise TilekitError(f"{OFF_CORE} but as {core:.40}, so it has no tiling.")
+    if cells["type"].lower().startswith(("hcom", "hccl")):
+        raise TilekitError(f"{OFF_CORE} but as communication, so it has no tiling.")
+    if isinstance(given, Op):
+        return {"op": given.name.partition("(")[0], "given_op": given}
+    if is_blank(cells.get("input_shapes", "")):
+        raise TilekitError("Its shapes are not recorded.")
+    inputs, outputs = (
+        operands(
+            [] if is_blank(cell := cells.get(f"{side}_shapes", "")) else shapes_in(cell, f"{side.title()} Shapes"),
+            cells.get(f"{side}_dtypes", ""),
+            cells.get(f"{side}_formats", ""),
+        )
+        for side in ("input", "output")
+    )
+    uses_hf32 = cells.get("hf32", "").lower() in ("yes", "true", "1")
+    found = restated(Call(cells["type"], inputs, outputs, uses_hf32, dict(given)))
+    return {"op": found.op, "dtype": found.dtype, "args": json.dumps(found.args, default=int), "assumed": found.note}

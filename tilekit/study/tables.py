@@ -1,91 +1,170 @@
-"""Reading a CSV table as people save it, and writing one that a spreadsheet will not run."""
+"""Reading a table as people save it, and writing one that a spreadsheet will not run."""
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilekit.errors import TilekitError
-from tilekit.files import PathLike, read_text
+from tilekit.files import PathLike, read_bytes, read_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_BYTES = 256 * 2**20
+MAX_COLUMNS = 1000
 _TITLE_LINES = 50
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(\1\d{3})*([.,]\d+)?")
+_NOTATIONS = ("en", "de", "fr", "de_CH", "en_IN")  # 1,234.5 and 1.234,5 and 1 234,5 and 1’234.5 and 1,23,456.5
+
+
+class Header(NamedTuple):
+    """How to know a table's header: a test of a line's cells, and the columns to ask for when no line passes."""
+
+    matches: Callable[[Sequence[str]], bool]
+    needs: str
 
 
 def column_name(text: object) -> str:
-    """One spelling for "Task Duration(us)", "task duration (us)" and "TASK_DURATION_US"."""
-    return re.sub(r"[\W_]+", "_", str(text).lower()).strip("_")
+    """One spelling for "Task Duration(μs)", "task duration (us)" and "TASK_DURATION_US"."""
+    plain = unicodedata.normalize("NFKC", str(text)).lower().replace("μ", "u")
+    return re.sub(r"[\W_]+", "_", plain.replace("祍", "us")).strip("_")  # Windows-1252's "µs" is also valid GBK
 
 
-def read_table(path: PathLike, headers: Sequence[Sequence[str]], what: str) -> pd.DataFrame:
-    """The cells as text, under the first line that has all the columns of one of `headers`."""
-    import pandas as pd
+def read_tables(path: PathLike, header: Header, what: str) -> list[pd.DataFrame]:
+    """The cells as text, from a CSV file or from each visible sheet of a workbook that has the header."""
+    is_workbook = Path(path).suffix.lower() in (".xlsx", ".xlsm")
+    tables = list(_sheets(path, header, what) if is_workbook else _delimited(path, header, what))
+    if not tables:
+        raise TilekitError(
+            f"The {what} {path} has no header in its first {_TITLE_LINES} lines. It needs {header.needs}."
+        )
+    return tables
 
+
+def _delimited(path: PathLike, header: Header, what: str) -> Iterator[pd.DataFrame]:
     text = read_text(path, what, MAX_BYTES)
-    skipped, separator = _find_header(text, headers, f"The {what} {path}")
-    reader = csv.reader(itertools.islice(io.StringIO(text), skipped, None), delimiter=separator, skipinitialspace=True)
-    rows = []
+    lines = io.StringIO(text)
+    lines_read = 0
+    for line in itertools.islice(lines, _TITLE_LINES):
+        lines_read += 1
+        try:
+            separator = csv.Sniffer().sniff(line[:1000], ",;\t|").delimiter
+            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            continue
+        if header.matches(names[:MAX_COLUMNS]):
+            break
+    else:
+        return
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        names = [column_name(cell) for cell in next(reader)]
-        width = max(number for number, name in enumerate(names) if name) + 1
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            filled = [cell for cell in cells if cell]
-            if len(filled) < 2 or cells[0].startswith("#") or list(map(column_name, cells[:2])) == names[:2]:
-                continue  # an empty row, a remark, or the header again
-            if any(cells[width:]) or (len(cells) < width and not text.endswith("\n") and next(reader, None) is None):
-                raise csv.Error(f"it has {len(cells)} cells, and the header has {width}")
-            rows.append((cells + [""] * width)[:width])
+        yield _table(names, reader, f"The {what} {path}", may_be_cut=not text.endswith("\n"))
     except csv.Error as error:
         raise TilekitError(
-            f"Line {reader.line_num + skipped} of {path} cannot be read: {error}. "
+            f"Line {reader.line_num + lines_read} of {path} cannot be read: {error}. "
             f"Quote any cell that holds {separator!r}, and check that the file is whole."
         ) from error
+
+
+def _sheets(path: PathLike, header: Header, what: str) -> Iterator[pd.DataFrame]:
+    import openpyxl
+
+    content = io.BytesIO(read_bytes(path, what, MAX_BYTES))
+    try:
+        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > MAX_BYTES:
+            raise TilekitError(f"The {what} {path} unpacks to over the limit of {MAX_BYTES:,} bytes. Split it.")
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
+            workbook = openpyxl.load_workbook(content, read_only=True, data_only=True)
+        for sheet in (each for each in workbook.worksheets if each.sheet_state == "visible"):
+            sheet.reset_dimensions()  # some programs write wrong ones
+            rows = sheet.iter_rows()
+            for row in itertools.islice(rows, _TITLE_LINES):
+                if header.matches(names := [_shown(cell, "") for cell in row[:MAX_COLUMNS]]):
+                    cells = (list(map(_shown, each, names)) for each in rows)
+                    yield _table(names, cells, f"The sheet {sheet.title} of {path}")
+                    break
+    except TilekitError:
+        raise
+    except Exception as error:  # on a damaged workbook, openpyxl raises errors of many kinds
+        raise TilekitError(
+            f"The {what} {path} is not a whole .xlsx workbook ({error!s:.100}). Save it again, without a password."
+        ) from error
+
+
+def _shown(cell: Any, column: str) -> str:
+    if isinstance(cell.value, int) and "shape" in column.lower() and "," in (cell.number_format or ""):
+        return f"{cell.value:,}"  # the spreadsheet took the shape 512,128 for one number
+    return "" if cell.value is None else str(cell.value)
+
+
+def _table(header: Sequence[str], rows: Iterator[list[str]], about: str, may_be_cut: bool = False) -> pd.DataFrame:
+    import pandas as pd
+
+    names = [column_name(cell) for cell in header[:MAX_COLUMNS]]
+    width = max(number for number, name in enumerate(names) if name) + 1
     if twice := sorted({name for name in names if name and names.count(name) > 1}):
-        raise TilekitError(f"The {what} {path} has the column {twice[0]} twice. Remove or rename one.")
-    return pd.DataFrame(rows, columns=names[:width], dtype=object).drop(columns="", errors="ignore")
+        raise TilekitError(f"{about} has the column {twice[0]} twice. Remove or rename one.")
+    kept = []
+    for row in rows:
+        cells = [cell.strip() for cell in row]
+        if _is_remark(cells, names):
+            continue
+        if any(cells[width:]) or (len(cells) < width and may_be_cut and next(rows, None) is None):
+            raise csv.Error(f"it has {len(cells)} cells, and the header has {width}")
+        kept.append((cells + [""] * width)[:width])
+    named = [number for number, name in enumerate(names) if name]
+    table = pd.DataFrame(kept, columns=range(width), dtype=object)[named]
+    return table.set_axis([header[number].strip() for number in named], axis="columns")
 
 
-def _find_header(text: str, headers: Sequence[Sequence[str]], about: str) -> tuple[int, str]:
-    for number, line in enumerate(itertools.islice(io.StringIO(text), _TITLE_LINES)):
-        for separator in ",;\t|":
-            names = {column_name(cell) for cell in line[:100_000].split(separator)}
-            if any(names.issuperset(header) for header in headers):
-                return number, separator
-    wanted = "; or ".join(", ".join(header) for header in headers)
-    raise TilekitError(f"{about} has no header in its first {_TITLE_LINES} lines. It needs the columns {wanted}.")
+def _is_remark(cells: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a row is empty, a comment or the header again. An id such as #7 does not make a comment."""
+    if sum(map(bool, cells)) < 2 or list(map(column_name, cells[:2])) == names[:2]:
+        return True
+    if not cells[0].startswith("#"):
+        return False
+    has_number = any(re.fullmatch(r"[\d.,]+", cell) for cell in cells[1:])
+    return names[0] in ("op", "soc", "chip", "dtype", "type", "op_type") or not has_number
 
 
 def with_plain_numbers(table: pd.DataFrame, is_number: Callable[[str], bool]) -> pd.DataFrame:
-    """The table with decimal commas and thousands separators taken out of its columns of numbers.
+    """The table with its columns of numbers written as Python writes them.
 
-    The decimal mark is whichever some cell shows it to be. A cell such as 1,234 is left alone if none does.
+    The notation is the one that reads most cells. A cell such as 1,234 is left alone if those that tie disagree on it.
     """
     columns = [name for name in table if is_number(name)]
     cells = {cell for name in columns for cell in table[name]}
-    marks = set()
+    if not any(re.search(r"\d[,'’\s]\d|\.\d+\.", cell) for cell in cells):
+        return table
+    readings = [_read_as(notation, cells) for notation in _NOTATIONS]
+    best = [each for each in readings if len(each) == max(map(len, readings))]
+    agreed = {cell: number for cell, number in best[0].items() if all(each.get(cell) == number for each in best)}
+    return table.assign(**{name: table[name].map(lambda cell: agreed.get(cell, cell)) for name in columns})
+
+
+def _read_as(notation: str, cells: Iterable[str]) -> dict[str, str]:
+    from babel import Locale, numbers
+
+    locale, read = Locale.parse(notation), {}
+    space, apostrophe = (numbers.get_group_symbol(each) for each in ("fr", "de_CH"))
     for cell in cells:
-        found = re.fullmatch(r"[-+]?(\d[\d,. '\u00a0\u202f]*)([.,])(\d+)([eE][-+]?\d+)?", cell)
-        if found and found[2] not in found[1] and not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
-            marks.add(found[2])
-    decimal = marks.pop() if len(marks) == 1 else None
-
-    def plain(cell: str) -> str:
-        grouped = _GROUPED.fullmatch(cell)
-        if grouped and grouped[1] != decimal and (decimal or grouped[2] or grouped[1] not in ".,"):
-            cell = cell.replace(grouped[1], "")
-        return cell.replace(",", ".") if decimal == "," else cell
-
-    changed = {cell: plain(cell) for cell in cells}
-    return table.assign(**{name: table[name].map(changed).astype(object) for name in columns})
+        with contextlib.suppress(ValueError, ArithmeticError):
+            spelled = re.sub("['’]", apostrophe, re.sub(r"\s", space, cell))
+            if len(cell) < 40 and "e" not in cell.lower():
+                read[cell] = str(numbers.parse_decimal(spelled, locale, strict=True))
+            elif len(cell) < 40:  # the exponent stays, since it shows that a spreadsheet may have rounded
+                digits, exponent = spelled.upper().split("E")
+                read[cell] = f"{numbers.parse_decimal(digits, locale, strict=True)}E{exponent}"
+    return read
 
 
 def csv_text(table: pd.DataFrame) -> str:

@@ -1,0 +1,160 @@
+"""The op that a row of measurements names. Its columns are the arguments of that function of `tilekit.ops`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tilekit import ops
+from tilekit.errors import TilekitError, unknown
+from tilekit.hardware.dtypes import dtype_name
+from tilekit.lowering.op import Op
+from tilekit.ops.pointwise import gelu_formula, scalar_add
+from tilekit.study import vendor_formulas
+from tilekit.study.columns import Cells, Shape, shapes_in, squashed
+
+LIBRARY_MATMULS = ("matmulv2", "matmulv3", "quantbatchmatmulv3")  # as the vendor's tuning files name them
+_BINARY = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
+_ONLY_IN_ARGS = ("kernel",)  # as a column, it is the vendor's name for the op
+
+
+def _gelu(x: Any) -> Any:
+    return gelu_formula(x, "tanh")
+
+
+def _functions() -> dict[str, Callable[..., Op]]:
+    shipped = {name: getattr(ops, name) for name in ops.__all__ if name != "fused"}
+    shipped |= {"formula": vendor_formulas.formula, "stream": vendor_formulas.stream}
+    return shipped | {"matmul_gelu": functools.partial(ops.matmul, epilogue=_gelu), "add_scalar": scalar_add}
+
+
+@functools.cache
+def argument_names() -> frozenset[str]:
+    """The arguments of all ops."""
+    functions = [getattr(ops, name) for name in ops.__all__ if name != "fused"]
+    return frozenset(name for function in functions for name in inspect.signature(function).parameters)
+
+
+def op_of(cells: Cells) -> Op:
+    functions, written = _functions(), squashed(cells.text("op"))
+    name = "matmul" if written in LIBRARY_MATMULS else {squashed(each): each for each in functions}.get(written)
+    if name is None:
+        raise unknown("op", cells.text("op"), functions)
+    parameters = inspect.signature(functions[name]).parameters
+    arguments = _listed_arguments(cells)
+    for parameter in parameters:
+        if parameter in cells and parameter not in _ONLY_IN_ARGS and parameter not in ("shape", "shapes"):
+            given = _argument(cells, parameters[parameter])
+            if arguments.setdefault(parameter, given) != given:
+                raise TilekitError(f"The row gives {parameter} in a column and in args, and the two differ.")
+    if "shape" in parameters and "shape" not in arguments:
+        arguments |= _from_shapes(cells, name)
+    elif "shapes" in parameters and "shapes" not in arguments:
+        arguments["shapes"] = shapes_in(cells.text("shapes"), "shapes")
+    elif name.startswith("matmul"):
+        _complete_matmul(cells, arguments)
+    if name == "gelu" and "args" not in cells and "buffers" not in cells:
+        arguments.setdefault("approximate", "tanh")  # the vendor's kernels take this time whichever form is asked for
+    if stray := [each for each in arguments if each not in parameters]:
+        raise unknown(f"argument of {name}", stray[0], parameters)
+    if missing := [
+        each.name for each in parameters.values() if each.default is each.empty and each.name not in arguments
+    ]:
+        raise TilekitError(f"The row gives no {', '.join(missing)}, which {name} needs.")
+    try:
+        return functions[name](**arguments)
+    except (TypeError, AttributeError) as error:
+        raise TilekitError(f"{name} cannot take the arguments {arguments!s:.200}: {error}.") from error
+
+
+def _literal(text: str) -> Any:
+    """A value in JSON or as Python prints it, with tuples for its lists."""
+
+    def frozen(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {name: frozen(each) for name, each in item.items()}
+        return tuple(map(frozen, item)) if isinstance(item, list | tuple) else item
+
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return frozen(parse(text[:100_000]))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return text
+
+
+def _listed_arguments(cells: Cells) -> dict[str, Any]:
+    arguments = _literal(cells.raw("args", "{}"))
+    if not isinstance(arguments, dict):
+        raise TilekitError(f'args must read like {{"m": 64, "trans_b": true}}, not {cells.raw("args")!r:.60}.')
+    return arguments
+
+
+def _argument(cells: Cells, parameter: inspect.Parameter) -> Any:
+    name, text = parameter.name, cells.raw(parameter.name)
+    if parameter.annotation in ("int", "int | None"):
+        return cells.number(name)
+    if isinstance(parameter.default, bool) and not any(mark in text for mark in "x,"):
+        return bool(cells.number(name))
+    if name.endswith("dtype"):
+        return dtype_name(text)
+    if name.endswith("layout"):
+        return text.upper().removeprefix("FRACTAL_")
+    if text[0].isdigit() and "x" in text:
+        return shapes_in(text, name)[0]
+    value = _literal(text)
+    return value.lower() if isinstance(value, str) else value
+
+
+def _from_shapes(cells: Cells, name: str) -> dict[str, Any]:
+    """The arguments of a vector op that follow from the shapes of its inputs."""
+    shapes = shapes_in(cells.text("shapes"), "shapes") if "shapes" in cells else []
+    if not shapes or ("m" in cells and "n" in cells):
+        rows, cols = cells.number("m"), cells.number("n")
+        if shapes and math.prod(shapes[0]) != rows * cols:
+            raise TilekitError(f"m and n are {rows} and {cols}, which disagrees with shapes. Remove one or the other.")
+        shapes = shapes or [(rows, cols)]
+    shape = shapes[0]
+    if name in _BINARY:
+        if any(shapes[2:]):
+            raise TilekitError(f"shapes lists {len(shapes)} inputs, and {name} takes two.")
+        return {"shape": [shape, shapes[:2][-1]]}
+    if name in ("rms_norm", "layer_norm") and len(shapes) > 1 and shapes[1]:  # the weight spans the normed axes
+        normed = math.prod(shapes[1])
+        if normed < 1 or math.prod(shape) % normed:
+            raise TilekitError(f"A weight of shape {shapes[1]} does not span the last axes of {shape}.")
+        return {"shape": (math.prod(shape) // normed, normed)}
+    if name == "conv2d" and len(shapes) > 1:
+        return {"shape": shape, "weight": shapes[1]} | ({"bias": True} if any(shapes[2:]) else {})
+    if "axis" in cells.unread() and (axis := cells.number("axis")) not in (-1, len(shape) - 1):
+        raise TilekitError(f"{name} is modelled along the last axis only, and this one runs along axis {axis}.")
+    return {"shape": shape}
+
+
+def _complete_matmul(cells: Cells, arguments: dict[str, Any]) -> None:
+    if cells.text("kernel", "").startswith("quant"):
+        arguments.setdefault("out_dtype", "float16")
+    if "shapes" not in cells:
+        return
+    shapes = shapes_in(cells.text("shapes"), "shapes")
+    if all(axis in arguments for axis in "mnk"):
+        return  # which also serve where the shapes are those of a fractal layout
+    if len(shapes) < 2 or min(map(len, shapes[:2])) < 2:
+        raise TilekitError("The shapes of a matmul are those of A and B, such as 64x512;512x128. Or give m, n and k.")
+    (m, k), (depth, n) = (_matrix(shape, arguments.get(f"trans_{side}")) for shape, side in zip(shapes, "ab"))
+    if k != depth:
+        raise TilekitError(f"A has {k} columns and B has {depth} rows. Give trans_a and trans_b, or m, n and k.")
+    batch_a, batch_b = (math.prod(shape[:-2]) for shape in shapes[:2])
+    sizes = {"m": m * batch_a} if batch_b == 1 else {"m": m, "batch": batch_b}
+    for name, size in (sizes | {"n": n, "k": k} | ({"bias": True} if any(shapes[2:3]) else {})).items():
+        if arguments.setdefault(name, size) != size:
+            raise TilekitError(f"{name} is {arguments[name]}, which disagrees with shapes. Remove one or the other.")
+
+
+def _matrix(shape: Shape, transposed: Any) -> Shape:
+    return shape[-2:][::-1] if transposed else shape[-2:]
