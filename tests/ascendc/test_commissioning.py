@@ -1,6 +1,7 @@
 """Python and C++ tiling functions over many shapes."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,60 @@ def test_a_fault_is_a_result_and_the_next_case_runs(learner, mode, words):
 
 
 @compiled
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [
+        ("array", r"learner.cpp:\d+: index -1 out of bounds"),
+        ("vector", r"learner.cpp:\d+: heap-buffer-overflow"),
+        ("shape", "indexed with -1"),
+        ("signed", r"learner.cpp:\d+: signed integer overflow"),
+        ("list_as_float", "Attribute 2 is a list of int64.* as a float32"),
+        ("float_as_double", "Attribute 1 is a float32.* as a float64"),
+        ("narrow_list", "as a list of int32"),
+        pytest.param("hoard", "2 GiB", marks=pytest.mark.slow),
+    ],
+)
+def test_a_bug_that_does_not_crash_is_flagged_each_time(learner, mode, words):
+    cases = [Case([((4, 4), "float32")], attrs={"mode": each}) for each in (mode, mode, "plain")]
+    first, second, third = commission(learner, "910B1", cases, timeout=30).problem.values
+    assert re.search(words, first) and first == second and not third, first
+
+
+@compiled
+@pytest.mark.cpp
+@pytest.mark.parametrize(
+    ("path", "given", "value"),
+    [
+        ("reg_op_prototype.cpp", {}, 1),
+        ("vendor_log_macros.cpp", {}, 1),
+        ("mc2_structs.cpp", {}, 1),
+        ("shared_source/op_host", {"include_dirs": [SOURCES / "production/shared_source/common"]}, 7),
+        ("attribute_wrong_type.cpp", {}, None),
+    ],
+)
+def test_what_production_sources_need(path, given, value):
+    registry = ascendc.OpTilingRegistry()
+    assert registry.LoadTilingLibrary(SOURCES / "production" / path, **given)
+    found = commission(registry.GetTilingFunc("Demo"), "910B1", [Case([((8,), "float32")], [((8,), "float32")])])
+    assert found["value"].item() == value if value else "misread" in found.problem.item()
+
+
+@compiled
+@pytest.mark.cpp
+def test_a_source_under_any_name_and_a_compiler_without_sanitizers(tmp_path, monkeypatch):
+    shared = SOURCES / "production/shared_source"
+    shutil.copy(shared / "common/helper.h", tmp_path)
+    (tmp_path / "elsewhere.cpp").write_text("int SharedHelper() { return 9; }")
+    (tmp_path / "plain").write_text('case "$*" in *sanitize=address*) exit 1;; esac; exec g++ "$@"')
+    monkeypatch.setenv("CXX", f"sh {tmp_path / 'plain'}")
+    registry = ascendc.OpTilingRegistry()
+    with pytest.warns(ascendc.AscendCWarning, match="SharedHelper.*--source"):
+        assert not registry.LoadTilingLibrary(shared / "op_host", [tmp_path])
+    assert registry.LoadTilingLibrary(shared / "op_host", [tmp_path], sources=[tmp_path / "elsewhere.cpp"])
+    assert one(registry.GetTilingFunc("Demo"), (8,))["value"] == 9
+
+
+@compiled
 def test_field_case_8_counters_that_are_too_narrow(learner):
     check = workspace_holds("147456 * dims[0]")
     wrapped = one(learner, (32768, 1), check)
@@ -120,6 +175,7 @@ def test_production_style_and_a_prebuilt_library(tmp_path, capsys):
     func = loaded(library, "Production")
     found = one(func, (100,))
     assert (found.rows, found.perCore, found["tail"].values.tolist()) == (100, 2, [0, 4])
+    assert one(func, (100,), gain=2).gain == 2  # with no OpDef to say so, a whole number may be meant as a float
     assert "needs 2 rows, got 1" in one(func, (1,)).problem.item()
 
 

@@ -186,14 +186,14 @@ class ContextBuilder:
                 raise TilekitError(f"{stored!r} has no elements. Every extent must be at least 1.")
             if stored.GetShapeSize() * element_bits(dtype) // 8 > INT64[1]:
                 raise TilekitError(f"The size of {stored!r} overflows 64 bits.")
-            constant = None if values is None else _constant(values, dtype_name(dtype), stored.GetShapeSize())
+            constant = None if values is None else constant_values(values, dtype_name(dtype), stored.GetShapeSize())
             tensors[index] = Tensor(dtype, *formats, shape, constant)
         except TilekitError as error:
             self._faults.append(f"{role} {index}: {error}")
         return self
 
 
-def _constant(values: Any, dtype: str, count: int) -> np.ndarray:
+def constant_values(values: Any, dtype: str, count: int) -> np.ndarray:
     try:
         if isinstance(values, str | os.PathLike):
             flat = np.fromfile(values, numpy_dtype(dtype), min(count, os.path.getsize(values)))

@@ -78,7 +78,9 @@ class OpTilingRegistry:
     def __init__(self) -> None:
         self._functions: dict[str, TilingFunc] = {}
 
-    def LoadTilingLibrary(self, path: PathLike, include_dirs: Iterable[PathLike] = ()) -> bool:
+    def LoadTilingLibrary(
+        self, path: PathLike, include_dirs: Iterable[PathLike] = (), sources: Iterable[PathLike] = ()
+    ) -> bool:
         """Load a library, which runs its code. A later function for an op type replaces the earlier one.
 
         Parameters
@@ -87,7 +89,10 @@ class OpTilingRegistry:
             A Python file of functions marked with `tiling_func`; or C++: an ``op_host`` source or folder, or a
             ``.so`` built against tilekit's headers.
         include_dirs : paths, optional
-            Further header folders, for C++.
+            Further header folders, for C++. A source that is named like one of their headers, and lies beside it or
+            in a ``src`` folder beside ``include``, is compiled too if the operator needs it.
+        sources : paths, optional
+            Any other C++ sources that it needs, or folders of them.
 
         Returns
         -------
@@ -103,7 +108,7 @@ class OpTilingRegistry:
             else:
                 from tilekit.ascendc.native import load_library
 
-                self._functions |= load_library(file, include_dirs)
+                self._functions |= load_library(file, include_dirs, sources)
         except TilekitError as error:
             warn(f"The tiling library {path!s:.200} was not loaded. {error}")
             return False

@@ -34,6 +34,16 @@ static ge::graphStatus TilingFunc(gert::TilingContext* context) {
     if (mode == "fail") return ge::GRAPH_FAILED;
     if (mode == "throw") return std::vector<int>().at(1);
     while (mode == "loop") {}
+    while (mode == "hoard") memset(new char[1 << 20], 1, 1 << 20);
+    const int axis = -1;
+    int64_t extents[8] = {};
+    if (mode == "array") return extents[axis];
+    if (mode == "vector") return std::vector<int64_t>(8)[axis];
+    if (mode == "shape") return x->GetStorageShape()[axis] * 0;
+    if (mode == "signed") length = int32_t(length) * INT32_MAX;
+    if (mode == "list_as_float") return *attrs->GetFloat(2) * 0;
+    if (mode == "float_as_double") return *attrs->GetAttrPointer<double>(1) * 0;
+    if (mode == "narrow_list") return attrs->GetAttrPointer<gert::TypedContinuousVector<int32_t>>(2)->GetSize() * 0;
 
     TilingData tiling;
     int64_t dims[3] = {x->GetStorageShape()[0], int64_t(pads->GetSize()), pads->GetData()[0]};

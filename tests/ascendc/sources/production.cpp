@@ -1,9 +1,15 @@
 // Registers, logs and fills a plain struct as production sources do.
+#include "graph/operator_reg.h"
 #include "log/log.h"
 #include "register/op_impl_registry.h"
 #include "tiling/platform/platform_ascendc.h"
 
-struct Data { int64_t rows; uint32_t perCore; uint16_t tail[2]; };
+using namespace AscendC;
+namespace ge {
+REG_OP(Production).INPUT(x, TensorType({DT_FLOAT})).ATTR(gain, Float, 1.0).OP_END_FACTORY_REG(Production)
+}
+
+struct Data { int64_t rows; uint32_t perCore; uint16_t tail[2]; float gain; };
 struct Info { int64_t cores = 0; };
 
 namespace optiling {
@@ -15,6 +21,7 @@ static ge::graphStatus Tile(gert::TilingContext* context) {
     data->rows = rows;
     data->perCore = rows / cores;
     data->tail[1] = rows % cores;
+    if (const float* gain = context->GetAttrs()->GetFloat(0)) data->gain = *gain;
     return context->SetBlockDim(cores);
 }
 

@@ -77,7 +77,16 @@ class Bench:
         printed = trace.printed + "".join(f"{each.message}\n" for each in logged)
         matmuls = tuple(_matmuls(trace, "GetTiling found no tiling" in printed))
         problems = tuple(self._faults(context, trace, printed, matmuls))
-        outcome = Outcome(case, self.chip, context, FrozenDict(trace.saved.fields), problems, printed, False, matmuls)
+        outcome = Outcome(
+            case,
+            self.chip,
+            context,
+            FrozenDict(trace.saved.fields),
+            (*trace.findings, *problems),
+            printed,
+            False,
+            matmuls,
+        )
         for check in () if problems else self.checks:
             outcome = _checked(outcome, check, max(self.timeout, CHECK_SECONDS))
         return outcome

@@ -1,4 +1,4 @@
-"""``tilekit commission`` and ``tilekit include-dir``."""
+"""``tilekit commission``, ``tilekit cxx-flags`` and ``tilekit include-dir``."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tilekit.ascendc.commissioning.case import free_names
 from tilekit.ascendc.deadline import SOLVING_SECONDS
 from tilekit.ascendc.native.build import INCLUDE_DIR
 from tilekit.ascendc.native.library import TIMEOUT_SECONDS, NativeFunction
+from tilekit.ascendc.native.program import cxx_flags
 from tilekit.ascendc.registry import TilingFunc
 from tilekit.errors import TilekitError, unknown
 
@@ -42,7 +43,7 @@ def _attribute(text: str) -> tuple[str, Any]:
 def _function(args: argparse.Namespace) -> Any:
     registry = ascendc.OpTilingRegistry()
     with warnings.catch_warnings(record=True, action="always") as logged:
-        if not registry.LoadTilingLibrary(args.library, args.include):
+        if not registry.LoadTilingLibrary(args.library, args.include, args.source):
             raise TilekitError(str(logged[-1].message))
     found = registry._functions
     if args.op is None and len(found) > 1:
@@ -98,6 +99,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--op", help="the op type, if the library has several")
     parser.add_argument("--chip", default="Ascend910B1")
     parser.add_argument("-I", "--include", action="append", default=[], metavar="FOLDER")
+    parser.add_argument("--source", action="append", default=[], metavar="PATH", help="C++ from outside op_host")
     about = "tensors as '8x2048:fp16;8x2048:fp16->8x2048:fp16'; an extent that is a name, as in 'rows,64', is searched"
     parser.add_argument("--case", action="append", default=[], metavar="INPUTS[->OUTPUTS]", help=about)
     parser.add_argument(
@@ -108,5 +110,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--max-elements", type=int, default=2**33, help="the largest tensor to search")
     parser.add_argument("--timeout", type=float, default=TIMEOUT_SECONDS, help="seconds allowed for one call")
     parser.set_defaults(run=_commission)
+    flags = commands.add_parser(
+        "cxx-flags", help="print the flags, for the end of a g++ line, that build C++ with no CANN"
+    )
+    flags.set_defaults(run=lambda args: print(*cxx_flags()))
     headers = commands.add_parser("include-dir", help="print the folder of the C++ headers")
     headers.set_defaults(run=lambda args: print(INCLUDE_DIR))

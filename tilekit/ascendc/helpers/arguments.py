@@ -14,7 +14,6 @@ from tilekit.ascendc.structs import TilingStruct, fill
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware.chip import Chip
 
-REPEAT_BYTES = 256  # what one repeat of a vector instruction reads
 ARCH_310P, ARCH_910B, ARCH_950 = 2002, 2201, 3510
 
 Dims = Iterable[int]

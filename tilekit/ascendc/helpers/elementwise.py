@@ -9,7 +9,6 @@ from tilekit.ascendc.enums import CosAlgo, SinAlgo, member
 from tilekit.ascendc.helpers.arguments import (
     ARCH_310P,
     ARCH_950,
-    REPEAT_BYTES,
     Dims,
     NothingToReserve,
     Sizes,
@@ -23,6 +22,7 @@ from tilekit.ascendc.helpers.arguments import (
 from tilekit.ascendc.logs import warn
 from tilekit.ascendc.platform import PlatformLike, platform_or_default
 from tilekit.errors import TilekitError
+from tilekit.hardware.isa import REPEAT_BYTES
 from tilekit.kernel.expr import up
 
 

@@ -155,7 +155,8 @@ def GetLayerNormNDTilingInfo(
     """
     size, words = element_size(typeSize), _words(stackBufferSize)
     if isComputeRstd is not None:
-        return _rstd_tiling(*extents(srcShape, *_RSTD_SHAPE), words, size, _rstd_in_registers(chip, isComputeRstd))
+        rows, cols = extents(srcShape, *_RSTD_SHAPE)
+        return _rstd_tiling(rows, cols, words, size, _rstd_in_registers(chip, isComputeRstd))
     batch, length, width, unpadded = extents(srcShape, *_PLAIN_SHAPE)
     rows, padded_rows = batch * length, up(batch * length, 8)
     first = 2 * padded_rows if size == 2 else 0  # float16 keeps its means and variances here, in float32

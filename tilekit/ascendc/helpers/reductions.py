@@ -6,7 +6,6 @@ from tilekit.ascendc.enums import DataType, ReducePattern, data_type, member
 from tilekit.ascendc.helpers.arguments import (
     ARCH_910B,
     ARCH_950,
-    REPEAT_BYTES,
     Dims,
     NothingToReserve,
     Sizes,
@@ -23,6 +22,7 @@ from tilekit.ascendc.platform import PlatformLike, platform_or_default
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware.chip import BLOCK_BYTES
 from tilekit.hardware.dtypes import INTEGERS
+from tilekit.hardware.isa import REPEAT_BYTES
 from tilekit.kernel.expr import ceildiv, up
 
 _WORDS_PER_REPEAT = REPEAT_BYTES // 4

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import mmap
@@ -15,10 +16,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tilekit.ascendc.native import sanitizers
 from tilekit.errors import TilekitError
 from tilekit.files import PathLike, write_atomic
 
@@ -27,15 +29,17 @@ ENTRY_POINT = "tilekit_serve_1"
 MAX_SOURCES = 256
 COMPILE_SECONDS = 300
 BUILDS_KEPT = 100
+LENIENT_FLAGS = ("-fpermissive", "-Wno-narrowing")
 
 _TRAPS = Path(__file__).with_name("traps.cpp")
 _SOURCES = (".cpp", ".cc", ".cxx", ".c++")
 _HEADERS = (".h", ".hpp", ".hh")
 _NOT_HOST_CODE = re.compile(r"op_api|op_kernel.*|op_graph|framework|examples?|tests?|build.*|aclnn_.*|\..*", re.I)
 # Without optimisation, an endless loop or a missing return stays as it was written. -g names plain structs' members.
-_FLAGS = ("-O0", "-g", "-fPIC", "-fwrapv", "-fpermissive", "-w", "-Wno-narrowing")
-_TRAP_FLAG = "-fsanitize=null,integer-divide-by-zero"
-_STANDARDS = ("gnu++17", "gnu++11")  # CANN's project templates have used both
+_FLAGS = ("-O0", "-g", "-fPIC", "-w", *LENIENT_FLAGS)
+_TRAP_FLAGS = ("-fwrapv", "-fsanitize=null,integer-divide-by-zero")  # these need no runtime but traps.cpp
+# CANN's project templates have used both standards. For TILEKIT_BARE, see include/tilekit/host.h.
+_DIALECTS = (["-std=gnu++17"], ["-std=gnu++17", "-DTILEKIT_BARE"], ["-std=gnu++11", "-DTILEKIT_BARE"])
 _SIGNS_OF_CANN = re.compile(
     rb"lib(?:register|exe_graph|graph(?:_base)?|tiling_api|ascendalog|platform|c_sec|nnopbase|opp_registry|metadef)"
     rb"\.so|_ZNK?(?:4gert|2ge|3ops|16platform_ascendc|8optiling9TilingDef)\d|TbeLoadSoAndSaveToRegistry"
@@ -43,7 +47,7 @@ _SIGNS_OF_CANN = re.compile(
 )
 
 
-def library_for(path: PathLike, include_dirs: Iterable[PathLike] = ()) -> Path:
+def library_for(path: PathLike, include_dirs: Iterable[PathLike] = (), others: Iterable[PathLike] = ()) -> Path:
     """The shared library that `path` is, or that its sources build."""
     given = Path(path).expanduser().resolve()
     if not (given.is_dir() or given.is_file()):
@@ -54,7 +58,11 @@ def library_for(path: PathLike, include_dirs: Iterable[PathLike] = ()) -> Path:
         return _checked_binary(given)
     root = given / "op_host" if (given / "op_host").is_dir() else given
     sources = _sources_in(root) if root.is_dir() else [root]
-    return _cached_build(sources, _search_path(root if root.is_dir() else root.parent, include_dirs))
+    for other in _paths(others, "source", "file or folder", Path.exists):
+        sources += _sources_in(other) if other.is_dir() else [other]
+    return _cached_build(
+        list(dict.fromkeys(sources)), _search_path(root if root.is_dir() else root.parent, include_dirs)
+    )
 
 
 def cache_dir() -> Path:
@@ -73,7 +81,7 @@ def cache_dir() -> Path:
 
 def _checked_binary(path: Path) -> Path:
     """Tell what a file is from its bytes, before any of its code runs."""
-    rebuild = "Give its op_host sources instead, or compile them with -I$(tilekit include-dir)."
+    rebuild = "Give its op_host sources instead, or build them with g++ -shared op_host/*.cpp $(tilekit cxx-flags)."
     try:
         with path.open("rb") as file:
             if file.read(4) not in (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"):
@@ -106,31 +114,35 @@ def _sources_in(root: Path) -> list[Path]:
     return sources
 
 
+def _paths(given: Iterable[PathLike], role: str, kind: str, is_one: Callable[[Path], bool]) -> list[Path]:
+    listed = [given] if isinstance(given, str | os.PathLike) else list(given or ())
+    for path in listed:
+        if not isinstance(path, str | os.PathLike) or not is_one(Path(path).expanduser()):
+            raise TilekitError(f"The {role} {path!s:.200} is not a {kind}. Check the path.")
+    return [Path(path).expanduser().resolve() for path in listed]
+
+
 def _search_path(root: Path, include_dirs: Iterable[PathLike]) -> list[Path]:
     """The user's headers win over tilekit's stand-ins, except for a copy of CANN's own."""
-    listed = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else list(include_dirs or ())
-    for folder in listed:
-        if not isinstance(folder, str | os.PathLike) or not Path(folder).expanduser().is_dir():
-            raise TilekitError(f"The include folder {folder!s:.200} is not a folder. Check the path.")
-    folders = [root, *(Path(folder).expanduser().resolve() for folder in listed)]
+    folders = [root, *_paths(include_dirs, "include folder", "folder", Path.is_dir)]
     of_cann = [each for each in folders if (each / "exe_graph").is_dir() or (each / "register/op_def.h").exists()]
     kernel = [folder for folder in [root.parent / "op_kernel"] if folder.is_dir()]
     return [*(folder for folder in folders if folder not in of_cann), INCLUDE_DIR, *of_cann, *kernel]
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:24]
 
 
 def _contents(files: Iterable[str]) -> str:
-    return _digest(*(hashlib.sha256(Path(file).read_bytes()).digest() for file in files))
+    return digest(*(hashlib.sha256(Path(file).read_bytes()).digest() for file in files))
 
 
 def _cached_build(sources: list[Path], folders: list[Path]) -> Path:
     """A build is reused while every file that the compiler read is unchanged."""
     cache = cache_dir()
     headers = [sorted(file.name for file in folder.glob("*.h*")) for folder in folders]  # a new one may hide another
-    recipe = _digest(sources, folders, headers, _FLAGS, _TRAP_FLAG, os.environ.get("CXX"))
+    recipe = digest(sources, folders, headers, _FLAGS, sanitizers.FLAGS, os.environ.get("CXX"))
     manifest = cache / f"{recipe}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         library = cache / f"{recipe}-{_contents(json.loads(manifest.read_bytes()))}.so"
@@ -140,7 +152,7 @@ def _cached_build(sources: list[Path], folders: list[Path]) -> Path:
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         built, read = _build(sources, folders, Path(scratch))
         edited_meanwhile = any(started < os.path.getmtime(file) <= time.time() for file in read)
-        library = built.replace(cache / f"{recipe}-{_digest(started) if edited_meanwhile else _contents(read)}.so")
+        library = built.replace(cache / f"{recipe}-{digest(started) if edited_meanwhile else _contents(read)}.so")
     write_atomic(manifest, json.dumps(read))
     with contextlib.suppress(OSError):  # another process may be pruning too
         for pattern in ("?" * 24 + "-" + "?" * 24 + ".so", "?" * 24 + ".json"):
@@ -189,35 +201,53 @@ def _run(command: Sequence[object]) -> str | None:
 def _build(sources: list[Path], folders: list[Path], scratch: Path) -> tuple[Path, list[str]]:
     """The library, and the files that went into it."""
     compiler = _compiler()
-    objects = [scratch / f"{number}.o" for number in range(len(sources))]
-
-    def compile_one(source: Path, output: Path) -> None:
-        command = [*compiler, *_FLAGS, _TRAP_FLAG, *(f"-I{folder}" for folder in folders), "-MMD", "-MT", "object"]
-        complaints = []
-        for standard in _STANDARDS:
-            if (said := _run([*command, f"-std={standard}", "-x", "c++", "-c", source, "-o", output])) is None:
-                return
-            complaints.append(said)
-            if "fatal error" in said:
-                break
-        raise TilekitError(f"{source.name} does not compile.\n{_diagnosis(complaints[0])}")
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        list(pool.map(compile_one, sources, objects))
-    library = scratch / "library.so"
+    sanitized = sanitizers.FLAGS if sanitizers.work_with(tuple(compiler)) else ()
+    command = [*compiler, *_FLAGS, *(sanitized or _TRAP_FLAGS), *(f"-I{folder}" for folder in folders)]
     strict = ["-Wl,-z,defs"] if sys.platform == "linux" else []
-    said = _run([*compiler, "-std=gnu++11", "-shared", "-fPIC", "-w", *strict, _TRAPS, *objects, "-o", library])
-    if said is not None:
-        causes = dict.fromkeys(re.findall(r"(?:undefined reference to|multiple definition of) `[^\n]*?'", said))
-        raise TilekitError(
-            f"The sources do not link: {'; '.join(list(causes)[:8]) or said[:2000]}. "
-            "Give the folder that has all of one operator's host sources, and each of them once."
-        )
-    read = {str(_TRAPS)}
-    for output in objects:
-        rule = os.fsdecode(output.with_suffix(".d").read_bytes()).replace("\\\n", " ").removeprefix("object:")
-        read |= {re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |[^ \n])+", rule)}
-    return library, sorted(read)
+    library, read = scratch / "library.so", {str(_TRAPS)}
+    link = [*compiler, "-std=gnu++11", "-shared", "-fPIC", "-w", *strict, *sanitized, _TRAPS, "-o", library]
+    objects: dict[Path, Path] = {}
+    while True:
+        outputs = [scratch / f"{len(objects) + number}.o" for number in range(len(sources))]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            read = read.union(*pool.map(functools.partial(_compile, command), sources, outputs))
+        objects |= dict(zip(sources, outputs))
+        if (said := _run([*link, *objects.values()])) is None:
+            return library, sorted(read)
+        sources = sorted(_companions(read, folders) - objects.keys()) if "undefined reference" in said else []
+        if not sources or len(objects) > MAX_SOURCES:
+            causes = dict.fromkeys(re.findall(r"(?:undefined reference to|multiple definition of) `[^\n]*?'", said))
+            raise TilekitError(
+                f"The sources do not link: {'; '.join(list(causes)[:8]) or said[:2000]}. Give each of one operator's "
+                "host sources once, and name those outside op_host in sources (--source in a shell)."
+            )
+
+
+def _compile(command: list[str], source: Path, output: Path) -> set[str]:
+    """The files that the compiler read."""
+    command = [*command, "-MMD", "-MT", "object", "-x", "c++", "-c", str(source), "-o", str(output)]
+    complaints = []
+    for dialect in _DIALECTS:
+        if (said := _run([*command, *dialect])) is None:
+            break
+        complaints.append(said)
+        if "fatal error" in said or dialect == _DIALECTS[-1]:
+            raise TilekitError(f"{source.name} does not compile.\n{_diagnosis(complaints[0])}")
+    rule = os.fsdecode(output.with_suffix(".d").read_bytes()).replace("\\\n", " ").removeprefix("object:")
+    return {re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |[^ \n])+", rule)}
+
+
+def _companions(read: Iterable[str], folders: list[Path]) -> set[Path]:
+    """The sources that are named like a header that was read: beside it, or at the same place under ``src``."""
+    found = set()
+    for header in (Path(file).resolve() for file in read if file.lower().endswith(_HEADERS)):
+        under_src = [
+            folder.with_name("src") / header.relative_to(folder)
+            for folder in folders
+            if folder.name in ("include", "inc") and header.is_relative_to(folder)
+        ]
+        found |= {place.with_suffix(suffix) for place in (header, *under_src) for suffix in _SOURCES}
+    return {source for source in found if source.is_file() and "op_kernel" not in source.parts}
 
 
 def _diagnosis(said: str) -> str:

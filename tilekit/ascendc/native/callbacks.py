@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tilekit import ascendc
 from tilekit.ascendc import enums
+from tilekit.ascendc.builder import constant_values
 from tilekit.ascendc.helpers.arguments import NothingToReserve
 from tilekit.ascendc.helpers.sort import SortConfig
 from tilekit.ascendc.logs import warn
 from tilekit.ascendc.native import wire
-from tilekit.ascendc.platform import PlatformAscendC
+from tilekit.ascendc.platform import PlatformAscendC, platform_or_default
 from tilekit.ascendc.structs import TilingStruct
 from tilekit.ascendc.tilings import SoftMaxTiling, TCubeTiling
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import FRACTAL, Chip
-from tilekit.hardware.dtypes import BLOCK_BYTES
+from tilekit.hardware.dtypes import BLOCK_BYTES, dtype_name
 from tilekit.hardware.isa import family
 
 _TAKE_A_PLATFORM = (
@@ -33,23 +37,36 @@ _MEMORY_OF_KEY = {
 
 
 class Callbacks:
-    """Serves one call of a tiling function.
+    """Serves one call of a tiling function, or one program.
 
     Attributes
     ----------
+    platform : Chip, str or None
+        The chip that is meant where none is named.
+    attr_kinds : bytes
+        A letter for the type of each attribute.
     solved : list
         Each matmul tiler that gave a tiling, with that tiling.
     """
 
     def __init__(self, platform: Any) -> None:
-        self._platform = platform
+        self.platform = platform
+        self.attr_kinds = b""
         self._tilers: list[Any] = []
         self.solved: list[tuple[Any, TCubeTiling]] = []
 
     def __call__(self, kind: str, name: str, arguments: list[Any]) -> bytes:
-        serve = {"platform": self._figure, "helper": self._helper, "new tiler": self._new, "tiler": self._tiler}[kind]
+        services: dict[str, Callable[..., Any]] = {
+            "platform": self._figure,
+            "helper": self._helper,
+            "new tiler": self._new,
+            "tiler": self._tiler,
+            "attributes": lambda _: (self.attr_kinds,),
+            "chip": _known_chip,
+            "constant": _narrowed,
+        }
         try:
-            result = serve(name, *arguments)
+            result = services[kind](name, *arguments)
         except NothingToReserve as silence:
             warn(str(silence))
             result = None
@@ -60,7 +77,7 @@ class Callbacks:
         return wire.counted([part for part in parts if not isinstance(part, TilingStruct | bytes)]) + wire.block(data)
 
     def _described(self, soc: str, reserved: int = 0) -> PlatformAscendC:
-        platform = PlatformAscendC(soc or self._platform)
+        platform = PlatformAscendC(platform_or_default(soc or self.platform))
         if reserved:
             platform.ReserveLocalMemory(reserved)
         return platform
@@ -90,11 +107,11 @@ class Callbacks:
             arguments[0] = getattr(ascendc, _CONFIG_OF_HELPER[name])(arguments[0])
         if name == "SoftMaxFlashV2TilingFunc":
             arguments.insert(4, None)  # the struct
-        return function(*arguments, chip=self._platform if isinstance(self._platform, Chip) else None)
+        return function(*arguments, chip=self.platform if isinstance(self.platform, Chip | str) else None)
 
     def _new(self, name: str, platform: list[Any] | None) -> int:
         if platform is None:
-            tiler = getattr(ascendc, name)()
+            tiler = getattr(ascendc, name)(self._described(""))
         elif isinstance(platform[0], str):
             tiler = getattr(ascendc, name)(self._described(*platform))
         else:
@@ -113,6 +130,21 @@ class Callbacks:
             return status
         self.solved.append((tiler, tiling))
         return status, tiling
+
+
+def _known_chip(_: str, soc: str) -> tuple[bytes]:
+    """The name again if it is a chip's; else nothing, and a warning."""
+    try:
+        PlatformAscendC(soc)
+    except TilekitError as error:
+        warn(f"The context will have no platform. {error}")
+        return (b"",)
+    return (soc.encode(),)
+
+
+def _narrowed(_: str, dtype: int, digits: str) -> tuple[bytes]:
+    floats = np.frombuffer(bytes.fromhex(digits), np.float32)
+    return (constant_values(floats, dtype_name(enums.data_type(dtype)), floats.size).tobytes(),)
 
 
 def _member(kind: str, declaration: str, value: int) -> enum.IntEnum | str:

@@ -14,7 +14,7 @@ from typing import Any
 from tilekit.ascendc.context import Tensor, TilingContext
 from tilekit.ascendc.enums import GRAPH_FAILED, DataType, Format
 from tilekit.ascendc.logs import warn
-from tilekit.ascendc.native import wire
+from tilekit.ascendc.native import sanitizers, wire
 from tilekit.ascendc.native.build import library_for
 from tilekit.ascendc.native.callbacks import Callbacks
 from tilekit.ascendc.native.definition import known_dtype, read_definition
@@ -39,6 +39,8 @@ class Trace:
         None if the function did not return.
     fault : str
         Why it did not.
+    findings : list of str
+        What the sanitizers reported.
     wanted : int
         The bytes that it tried to store, if they were beyond the capacity.
     solved : list
@@ -47,6 +49,7 @@ class Trace:
 
     status: Any = None
     fault: str = ""
+    findings: list[str] = field(default_factory=list)
     printed: str = ""
     wanted: int = 0
     saved: Saved = field(default_factory=Saved)
@@ -55,7 +58,9 @@ class Trace:
     attrs: list[Any] = field(default_factory=list)
 
 
-def load_library(path: PathLike, include_dirs: Iterable[PathLike] = ()) -> dict[str, NativeFunction]:
+def load_library(
+    path: PathLike, include_dirs: Iterable[PathLike] = (), sources: Iterable[PathLike] = ()
+) -> dict[str, NativeFunction]:
     """The tiling functions of C++ sources or of a ``.so``, by op type. Loading runs the library's code.
 
     Parameters
@@ -64,10 +69,12 @@ def load_library(path: PathLike, include_dirs: Iterable[PathLike] = ()) -> dict[
         An ``op_host`` source or folder, or a library that was built against tilekit's headers.
     include_dirs : paths, optional
         Further folders of headers.
+    sources : paths, optional
+        Further sources, or folders of them.
     """
     if sys.platform == "win32":
         raise TilekitError("C++ tiling functions need Linux or macOS. On Windows, use WSL.")
-    library = _Library(library_for(path, include_dirs))
+    library = _Library(library_for(path, include_dirs, sources))
     catalogue = library.worker().catalogue
     functions = {row[0]: NativeFunction(library, row[0], row[2], row[3]) for row in catalogue if row[1]}
     if not functions:
@@ -92,8 +99,18 @@ class _Library:
 
     def worker(self) -> Worker:
         if self._worker is None or not self._worker.usable:
-            self._worker = Worker(self.path)
+            self._worker = self._started()
         return self._worker
+
+    def _started(self) -> Worker:
+        environment = sanitizers.environment(self.path)
+        for _ in range(sanitizers.START_ATTEMPTS - 1 if environment else 0):
+            try:
+                return Worker(self.path, environment)
+            except TilekitError as error:
+                if "SIGSEGV" not in str(error):
+                    raise
+        return Worker(self.path, environment)
 
     def platform_number(self, platform: Any) -> int:
         """A number that changes with the chip, because the worker remembers each chip's figures."""
@@ -130,8 +147,8 @@ class NativeFunction:
         trace = self.run(context, TIMEOUT_SECONDS)
         self._fields[context] = trace.saved.fields
         print(trace.printed, end="")
-        if trace.fault:
-            warn(f"{trace.fault} {last_lines(trace.printed)}".strip())
+        if trace.fault or trace.findings:
+            warn(" ".join([*trace.findings, trace.fault, last_lines(trace.printed)]).strip())
         return GRAPH_FAILED if trace.fault else trace.status
 
     def fields(self, context: TilingContext) -> dict[str, Any]:
@@ -151,6 +168,9 @@ class NativeFunction:
                     raise TilekitError(f"Input {context.inputs.index(None)} is not described. Call AddInputTd for it.")
                 given = context.attrs.values
                 trace.attrs = self.definition.attr_values(given) if self.definition else list(given)
+                callbacks.attr_kinds = wire.attribute_kinds(
+                    trace.attrs, len(self.definition.attrs) if self.definition else 0
+                )
                 stage = "Shape inference, which runs only if the outputs are not given,"
                 trace.outputs = self._outputs(context, trace.attrs, callbacks, timeout)
                 stage = "The tiling function"
@@ -162,7 +182,9 @@ class NativeFunction:
                 trace.fault = f"{stage} {fault}.{_missing(context, trace.outputs) if 'SEGV' in str(fault) else ''}"
             except TilekitError as error:
                 trace.fault = str(error)
-            trace.printed = worker.take_printed()
+            trace.findings, trace.printed = sanitizers.findings(worker.take_printed())
+            if trace.findings:
+                worker.renew()  # a process reports each line only once
         return trace
 
     def _node(self, context: TilingContext, outputs: list[Tensor], attrs: list[Any]) -> bytes:

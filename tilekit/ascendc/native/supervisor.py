@@ -13,11 +13,19 @@ import signal
 import sys
 
 MEMORY_BYTES = 4 * 2**30  # a loop that allocates without end fails long before the machine does
+WATCH_SECONDS = 0.2
+
+
+def resident_bytes(process: int) -> int:
+    with open(f"/proc/{process}/statm") as pages:
+        return int(pages.read().split()[1]) * resource.getpagesize()
 
 
 def supervise(library: str, entry_point: str, line: int) -> None:
     """Serve on the socket `line` until standard input ends."""
-    for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, MEMORY_BYTES)):
+    # The address sanitizer has reserved terabytes, so under it the child's memory is watched instead.
+    watched = hasattr(ctypes.CDLL(None), "__asan_init")
+    for limit, most in [(resource.RLIMIT_CORE, 0)] + ([] if watched else [(resource.RLIMIT_AS, MEMORY_BYTES)]):
         with contextlib.suppress(ValueError, OSError):  # already lower, or not a limit on this system
             resource.setrlimit(limit, (most, most))
     try:
@@ -34,7 +42,11 @@ def supervise(library: str, entry_point: str, line: int) -> None:
             serve(line, os.dup(line))
             os._exit(0)
         os.close(alive)
-        running = 0 in select.select([0, ended], [], [])[0]
+        while not (ready := select.select([0, ended], [], [], WATCH_SECONDS if watched else None)[0]):
+            if resident_bytes(child) > MEMORY_BYTES // 2:
+                print("It took over 2 GiB of memory.", flush=True)
+                os.kill(child, signal.SIGKILL)
+        running = 0 in ready
         if running:
             os.kill(child, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

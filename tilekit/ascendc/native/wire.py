@@ -32,6 +32,25 @@ def node(op_type: str, context: TilingContext, platform: int, outputs: Sequence[
     return b"".join([*parts, words(len(attrs)), *map(_attribute, attrs)])
 
 
+def attribute_kinds(attrs: Sequence[Any], declared: int) -> bytes:
+    """An ``AttrKind`` of ``attrs.h`` for each. The first `declared` have the types of an ``OpDef``."""
+    letters = []
+    for position, value in enumerate(attrs):
+        kinds = set(map(type, _leaves(value)))
+        integer = "i" if position < declared else "n"
+        letters.append(
+            next(
+                (letter for kind, letter in ((str, "s"), (float, "f"), (int, integer), (bool, "b")) if kind in kinds),
+                "?",
+            )
+        )
+    return "".join(letters).encode()
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [leaf for each in value for leaf in _leaves(each)] if isinstance(value, list) else [value]
+
+
 def _tensor(tensor: Tensor) -> bytes:
     origin, storage = tensor.GetOriginShape().GetDims(), tensor.GetStorageShape().GetDims()
     kinds = tensor.dtype, tensor.origin_format, tensor.storage_format

@@ -39,12 +39,13 @@ class Fault(Exception):
 class Worker:
     """One library in its own process. `catalogue` says what it registered."""
 
-    def __init__(self, library: Path) -> None:
+    def __init__(self, library: Path, environment: dict[str, str]) -> None:
         self._line, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", _SUPERVISOR, library, ENTRY_POINT, str(theirs.fileno())],
                 bufsize=0,
+                env=os.environ | environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -90,6 +91,8 @@ class Worker:
                     return body
                 if kind == "died":
                     raise Fault(_death(body[0]))
+                if kind == "stop":
+                    raise TilekitError(body[0])
                 asked = time.monotonic()
                 self._line.sendall(answer(*body))
                 deadline = min(deadline + time.monotonic() - asked, latest)
@@ -99,6 +102,10 @@ class Worker:
         except KeyboardInterrupt:
             self._close()
             raise
+
+    def renew(self) -> None:
+        """Have the next call served by a fresh fork."""
+        self._idle = False
 
     def take_printed(self) -> str:
         """What the library has printed since this was last asked."""
@@ -111,6 +118,8 @@ class Worker:
             kind, *body = self._next(deadline, START_SECONDS)
             if kind == "ready":
                 return body[0]
+            if kind == "stop" and self._idle:
+                raise Fault(f"was stopped: {body[0].rstrip('.')}")
             if kind == "died" and self._idle:  # at first start; later it is news of the child before
                 raise Fault(_death(body[0]))
 

@@ -1,1 +1,2 @@
+#include "../tilekit/host.h"
 #include "../tilekit/slog.h"

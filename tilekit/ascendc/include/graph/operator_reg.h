@@ -1,1 +1,1 @@
-#include "../tilekit/host.h"
+#include "../tilekit/prototype.h"

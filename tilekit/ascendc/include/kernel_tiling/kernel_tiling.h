@@ -6,3 +6,5 @@
 #define TILEKIT_EACH(Name, FIELDS) using AscendC::tiling::Name;
 TILEKIT_LIBRARY_STRUCTS(TILEKIT_EACH)
 #undef TILEKIT_EACH
+using AscendC::tiling::Mc2CcTiling;
+using AscendC::tiling::Mc2InitTiling;

@@ -1,8 +1,7 @@
 // Namespace gert: the contexts that tiling and inference functions take.
 #pragma once
 
-#include "values.h"
-#include "wire.h"
+#include "attrs.h"
 
 namespace fe {
 class PlatFormInfos;
@@ -39,6 +38,11 @@ namespace gert {
 class TilingData {
  public:
   TilingData(size_t capacity = 0, void *data = nullptr) : capacity_(capacity), data_(static_cast<uint8_t *>(data)) {}
+  static std::unique_ptr<uint8_t[]> CreateCap(size_t capacity) {
+    std::unique_ptr<uint8_t[]> block = TkAllocate<TilingData>(capacity);
+    new (block.get()) TilingData(capacity, block.get() + sizeof(TilingData));
+    return block;
+  }
   size_t GetCapacity() const { return capacity_; }
   size_t GetDataSize() const { return size_; }
   void SetDataSize(size_t size) { size_ = size; }
@@ -74,7 +78,7 @@ class AnchorInstanceInfo {
   size_t start = 0, count = 0;
 };
 
-// Everything that Python says about one node.
+// Everything that is known about one node.
 class ComputeNodeInfo {
  public:
   const char *GetNodeName() const { return name.c_str(); }
@@ -89,12 +93,27 @@ class ComputeNodeInfo {
     return i < declared.size() ? &declared[i] : nullptr;
   }
 
-  std::string name, type;
+  // Declares an input with that many instances, and gives the number of instances so far.
+  size_t Declare(size_t count) {
+    AnchorInstanceInfo input;
+    input.start = declared.empty() ? 0 : declared.back().start + declared.back().count;
+    input.count = count;
+    declared.push_back(input);
+    return input.start + count;
+  }
+  // A program calls tiling functions itself, so helpers that take no platform go by the context that was used last.
+  ComputeNodeInfo &Use() {
+    if (!chip.empty()) tilekit_host::TheLine().context_chip = &chip;
+    return *this;
+  }
+
+  std::string name, type, chip;
   std::vector<AnchorInstanceInfo> declared;
   std::vector<Tensor> inputs, outputs;
   RuntimeAttrs attrs;
   fe::PlatFormInfos *platform = nullptr;
   void *compile_info = nullptr;
+  std::vector<void *> raw_inputs, raw_outputs;
 };
 
 // Finds an input by its declared position, given the getter that takes its position among the instances.
@@ -113,22 +132,32 @@ class ExtendedKernelContext {
   const ComputeNodeInfo *GetComputeNodeInfo() const { return &node_; }
   size_t GetComputeNodeInputNum() const { return node_.inputs.size(); }
   size_t GetComputeNodeOutputNum() const { return node_.outputs.size(); }
-  const RuntimeAttrs *GetAttrs() const { return &node_.attrs; }
+  const RuntimeAttrs *GetAttrs() const { return &node_.Use().attrs; }
   const AnchorInstanceInfo *GetIrInputInstanceInfo(size_t index) const { return node_.GetInputInstanceInfo(index); }
-  const CompileTimeTensorDesc *GetInputDesc(size_t index) const { return node_.GetInputTdInfo(index); }
+  const CompileTimeTensorDesc *GetInputDesc(size_t index) const { return node_.Use().GetInputTdInfo(index); }
   const CompileTimeTensorDesc *GetOutputDesc(size_t index) const { return node_.GetOutputTdInfo(index); }
   const Tensor *GetInputTensor(size_t index) const {
-    return index < node_.inputs.size() ? &node_.inputs[index] : nullptr;
+    return index < node_.Use().inputs.size() ? &node_.inputs[index] : nullptr;
   }
   TILEKIT_BY_DECLARED_INDEX(const CompileTimeTensorDesc *, Desc)
   TILEKIT_BY_DECLARED_INDEX(const Tensor *, Tensor)
+
+  // The pointers that were given to a builder's Inputs and Outputs.
+  size_t GetInputNum() const { return node_.raw_inputs.size(); }
+  size_t GetOutputNum() const { return node_.raw_outputs.size(); }
+  template <typename T> const T *GetInputPointer(size_t index) const {
+    return index < GetInputNum() ? static_cast<const T *>(node_.raw_inputs[index]) : nullptr;
+  }
+  template <typename T> T *GetOutputPointer(size_t index) {
+    return index < GetOutputNum() ? static_cast<T *>(node_.raw_outputs[index]) : nullptr;
+  }
 
  protected:
   size_t Position(size_t index, size_t instance) const {
     const AnchorInstanceInfo *found = node_.GetInputInstanceInfo(index);
     return found != nullptr && instance < found->count ? found->start + instance : SIZE_MAX;
   }
-  Tensor *Output(size_t index) const { return index < node_.outputs.size() ? &node_.outputs[index] : nullptr; }
+  Tensor *Output(size_t index) const { return index < node_.Use().outputs.size() ? &node_.outputs[index] : nullptr; }
   ComputeNodeInfo &node_;
 };
 using KernelContext = ExtendedKernelContext;
@@ -171,9 +200,9 @@ class InferShapeRangeContext : public ExtendedKernelContext {
 class TilingParseContext : public ExtendedKernelContext {
  public:
   using ExtendedKernelContext::ExtendedKernelContext;
-  const char *GetCompiledJson() const { return "{}"; }
+  const char *GetCompiledJson() const { return GetInputPointer<char>(0) == nullptr ? "{}" : GetInputPointer<char>(0); }
   template <typename T> T *GetCompiledInfo() { return static_cast<T *>(node_.compile_info); }
-  fe::PlatFormInfos *GetPlatformInfo() const { return node_.platform; }
+  fe::PlatFormInfos *GetPlatformInfo() const { return node_.Use().platform; }
 };
 
 // A result of the tiling function, which goes back to Python only if it was set.
@@ -199,7 +228,7 @@ class TilingContext : public ExtendedKernelContext {
   const StorageShape *GetOutputShape(size_t index) const {
     return Output(index) ? &Output(index)->GetShape() : nullptr;
   }
-  fe::PlatFormInfos *GetPlatformInfo() const { return node_.platform; }
+  fe::PlatFormInfos *GetPlatformInfo() const { return node_.Use().platform; }
   const void *GetCompileInfo() const { return node_.compile_info; }
   template <typename T> const T *GetCompileInfo() const { return static_cast<const T *>(node_.compile_info); }
   int32_t GetDeterministic() const { return 0; }
@@ -231,17 +260,14 @@ class TilingContext : public ExtendedKernelContext {
     return static_cast<T *>(data->GetData());
   }
   size_t *GetWorkspaceSizes(size_t count) {
-    if (workspace_capacity < 0 || count > static_cast<size_t>(workspace_capacity)) return nullptr;
-    workspace_count = count;
-    return workspace;
+    if (workspace == nullptr || workspace->SetSize(count) != ge::GRAPH_SUCCESS) return nullptr;
+    return static_cast<size_t *>(workspace->MutableData());
   }
-  size_t GetWorkspaceNum() const { return workspace_count; }
+  size_t GetWorkspaceNum() const { return workspace == nullptr ? 0 : workspace->GetSize(); }
 
-  // Filled and read by the worker.
+  // Filled by the worker or by a builder.
   TilingData *data = nullptr;
-  size_t *workspace = nullptr;
-  int64_t workspace_capacity = -1;
-  size_t workspace_count = 0;
+  ContinuousVector *workspace = nullptr;
   std::map<std::string, int64_t> results;
 };
 

@@ -30,23 +30,24 @@ inline void Log(int level, const std::string &subject, const char *format, ...) 
 inline void Log(int level, const std::string &subject, const std::string &text) {
   Log(level, subject, "%s", text.c_str());
 }
+inline void Log(int level, const std::string &text) { Log(level, "OP", text); }  // a message with no subject
 
 }  // namespace tilekit_host
 
 #define TILEKIT_LOG(level, subject, ...) \
-  (::tilekit_host::Logs(level) ? ::tilekit_host::Log(level, ::tilekit_host::Subject(subject), __VA_ARGS__) : void())
+  (::tilekit_host::Logs(level) ? ::tilekit_host::Log(level, ::tilekit_host::Subject(subject), ##__VA_ARGS__) : void())
 
 #ifndef OP_LOGD
-#define OP_LOGD(subject, ...) TILEKIT_LOG(0, subject, __VA_ARGS__)
+#define OP_LOGD(subject, ...) TILEKIT_LOG(0, subject, ##__VA_ARGS__)
 #endif
 #ifndef OP_LOGI
-#define OP_LOGI(subject, ...) TILEKIT_LOG(1, subject, __VA_ARGS__)
+#define OP_LOGI(subject, ...) TILEKIT_LOG(1, subject, ##__VA_ARGS__)
 #endif
 #ifndef OP_LOGW
-#define OP_LOGW(subject, ...) TILEKIT_LOG(2, subject, __VA_ARGS__)
+#define OP_LOGW(subject, ...) TILEKIT_LOG(2, subject, ##__VA_ARGS__)
 #endif
 #ifndef OP_LOGE
-#define OP_LOGE(subject, ...) TILEKIT_LOG(3, subject, __VA_ARGS__)
+#define OP_LOGE(subject, ...) TILEKIT_LOG(3, subject, ##__VA_ARGS__)
 #endif
 #ifndef OP_CHECK_IF
 #define OP_CHECK_IF(condition, log, statement) \

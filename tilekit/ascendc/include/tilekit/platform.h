@@ -8,7 +8,8 @@ namespace tilekit_host {
 // `soc` is empty for the chip of the running context.
 inline int64_t AskPlatform(const std::string &soc, const char *name, const Json &arguments = Row()) {
   Line &line = TheLine();
-  const std::string key = std::to_string(line.platform) + soc + name + arguments.text;
+  const std::lock_guard<std::recursive_mutex> turn(line.turn);
+  const std::string key = std::to_string(line.platform) + (soc.empty() ? line.Chip() : soc) + name + arguments.text;
   const auto known = line.remembered.find(key);
   if (known != line.remembered.end()) return known->second;
   if (line.remembered.size() > 65536) line.remembered.clear();
@@ -106,7 +107,7 @@ class PlatformAscendC {
   uint32_t reserved_ = 0;
 };
 
-// With no name, this is the chip of the running context.
+// With no name, this is the chip of the running context. In a program, it is the one that was named or used last.
 class PlatformAscendCManager {
  public:
   static PlatformAscendC *GetInstance(const char *soc = "") {
@@ -114,6 +115,10 @@ class PlatformAscendCManager {
     static std::map<std::string, PlatformAscendC> platforms;
     const std::string name = soc == nullptr ? "" : soc;
     infos[name].soc = name;
+    if (!name.empty() && !tilekit_host::TheLine().in_worker) {
+      tilekit_host::TheLine().named_chip = name;
+      tilekit_host::TheLine().context_chip = nullptr;
+    }
     return &platforms.emplace(name, PlatformAscendC(&infos[name])).first->second;
   }
 };

@@ -1,4 +1,4 @@
-// The library's one entry point: it says what is registered, then runs Python's requests until the line closes.
+// A library's entry points. For a notebook it says what is registered, then runs requests until the line closes.
 #pragma once
 
 #include "op_def.h"
@@ -12,7 +12,7 @@ inline Json Dims(const gert::Shape &shape) {
   return dims;
 }
 
-// A node as Python sends it, with the storage that its attributes point into.
+// A node as Python sends it.
 class Request {
  public:
   Request() {
@@ -20,16 +20,10 @@ class Request {
     node.name = ReadBytes();
     TheLine().platform = ReadWord();
     node.platform = TheLine().platform == 0 ? nullptr : &platform_;
-    size_t start = 0;
-    for (int64_t count : ReadWords()) {
-      node.declared.emplace_back();
-      node.declared.back().start = start;
-      node.declared.back().count = static_cast<size_t>(count);
-      start += static_cast<size_t>(count);
-    }
+    for (int64_t count : ReadWords()) node.Declare(static_cast<size_t>(count));
     ReadTensors(node.inputs);
     ReadTensors(node.outputs);
-    for (int64_t left = ReadWord(); left > 0; --left) node.attrs.pointers.push_back(ReadAttr());
+    for (int64_t left = ReadWord(); left > 0; --left) node.attrs.items.push_back(ReadAttr());
   }
   gert::ComputeNodeInfo node;
 
@@ -45,29 +39,29 @@ class Request {
       tensor.SetBytes(ReadBytes());
     }
   }
-  void *ReadBlock() {
-    blocks_.push_back(ReadBytes() + std::string(32, '\0'));  // a read as a wider type finds zeros
-    return &blocks_.back()[0];
-  }
-  gert::ContinuousVector ReadList() {
-    const size_t count = static_cast<size_t>(ReadWord());
-    return gert::ContinuousVector(ReadBlock(), count);
-  }
-  const void *ReadAttr() {
+  static std::shared_ptr<Attr> ReadAttr() {
     const int64_t depth = ReadWord();
     if (depth < 0) return nullptr;
-    if (depth == 0) return ReadBlock();
-    tables_.emplace_back();
-    std::vector<gert::ContinuousVector> &rows = tables_.back().rows;
-    for (int64_t left = depth == 1 ? 1 : ReadWord(); left > 0; --left) rows.push_back(ReadList());
-    return depth == 1 ? static_cast<const void *>(rows.data()) : &tables_.back();
+    const std::shared_ptr<Attr> attr = std::make_shared<Attr>(static_cast<int>(depth));
+    for (int64_t left = depth == 2 ? ReadWord() : 1; left > 0; --left) {
+      const size_t count = depth == 0 ? 1 : static_cast<size_t>(ReadWord());
+      attr->AddRow(ReadBytes(), count);
+    }
+    return attr;
   }
   fe::PlatFormInfos platform_;
-  std::list<std::string> blocks_;
-  std::list<gert::ContinuousVectorVector> tables_;
 };
 
+// Once the whole request has been read.
+inline void AskAttrKinds(gert::RuntimeAttrs &attrs) {
+  const std::string kinds = attrs.items.empty() ? "" : Ask("attributes", "GetAttrs", Row()).bytes;
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    if (attrs.items[i] != nullptr) attrs.items[i]->kind = static_cast<AttrKind>(kinds[i]);
+  }
+}
+
 inline Json Infer(const Registered &op, gert::ComputeNodeInfo &node) {
+  AskAttrKinds(node.attrs);
   gert::InferShapeContext shapes(node);
   gert::InferDataTypeContext types(node);
   uint32_t status = op.infer_shape == nullptr ? 0 : op.infer_shape(&shapes);
@@ -82,16 +76,19 @@ inline Json Tile(const Registered &op, gert::ComputeNodeInfo &node) {
   enum : size_t { kSpare = 4096 };
   const int64_t capacity = ReadWord();
   gert::TilingContext context(node);
-  context.workspace_capacity = ReadWord();
+  const int64_t slots = ReadWord();
+  AskAttrKinds(node.attrs);
   const size_t room = capacity < 0 ? 0 : static_cast<size_t>(capacity);
   using Block = std::unique_ptr<void, void (*)(void *)>;
   const Block data_block(std::calloc(room + kSpare, 1), std::free);
-  const Block sizes_block(std::calloc(context.workspace_capacity + 64, sizeof(size_t)), std::free);
+  const Block sizes_block(std::calloc(slots + 64, sizeof(size_t)), std::free);
   uint8_t *const bytes = static_cast<uint8_t *>(data_block.get());
   std::memset(bytes + room, 0xA5, kSpare);
   gert::TilingData data(room, bytes);
   context.data = capacity < 0 ? nullptr : &data;
-  context.workspace = static_cast<size_t *>(sizes_block.get());
+  gert::ContinuousVector sizes(sizes_block.get(), slots < 0 ? 0 : static_cast<size_t>(slots));
+  sizes.SetSize(0);
+  context.workspace = slots < 0 ? nullptr : &sizes;
   Saved &saved = TheSaved() = Saved();
   saved.begin = bytes;
   saved.capacity = room;
@@ -118,7 +115,7 @@ inline Json Tile(const Registered &op, gert::ComputeNodeInfo &node) {
   }
   Json results = Row(), workspace = Row();
   for (const auto &result : context.results) results.Add(Row({result.first, result.second}));
-  for (size_t i = 0; i < context.workspace_count; ++i) workspace.Add(context.workspace[i]);
+  for (size_t i = 0; i < sizes.GetSize(); ++i) workspace.Add(static_cast<const size_t *>(sizes.GetData())[i]);
   saved.begin = nullptr;
   return Row({"done", status, results, workspace, data.GetDataSize(), wanted, Hex(bytes, used), saved.structs});
 }
@@ -135,10 +132,23 @@ inline Json Catalogue() {
 
 }  // namespace tilekit_host
 
-// The number in the name is the version of the protocol.
+// The numbers in these names are the versions of their protocols.
+// A program that has loaded this library lends it its line, and is told of each tiling function.
+extern "C" __attribute__((used, visibility("default"))) inline void tilekit_join_1(
+    tilekit_host::Line *line, void (*add)(const char *, tilekit_host::TilingFunction)) {
+  using namespace tilekit_host;
+  if (line->start == nullptr) line->start = TheLine().start;
+  LineInUse() = line;
+  for (auto &entry : TheRegistry()) {
+    if (entry.second.define != nullptr) entry.second.define(entry.first.c_str());
+    if (entry.second.tiling != nullptr) add(entry.first.c_str(), entry.second.tiling);
+  }
+}
+
 extern "C" __attribute__((used, visibility("default"))) inline void tilekit_serve_1(int in, int out) {
   using namespace tilekit_host;
   std::setvbuf(stdout, nullptr, _IONBF, 0);  // what is printed before a crash must not be lost
+  TheLine().in_worker = true;
   TheLine().in = fdopen(in, "rb");
   TheLine().out = fdopen(out, "wb");
   Send(Row({"ready", Catalogue()}));

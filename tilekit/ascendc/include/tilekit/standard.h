@@ -23,8 +23,12 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <new>
+#include <numeric>
 #include <set>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <unordered_map>

@@ -76,5 +76,7 @@ namespace tiling {
 TILEKIT_LIBRARY_STRUCTS(TILEKIT_EACH)
 #undef TILEKIT_EACH
 #undef TILEKIT_MEMBER
+struct alignas(8) Mc2InitTiling { uint8_t reserved[64] = {}; };
+struct alignas(8) Mc2CcTiling { uint8_t reserved[280] = {}; };
 }  // namespace tiling
 }  // namespace AscendC

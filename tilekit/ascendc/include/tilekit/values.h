@@ -1,7 +1,8 @@
-// Namespace gert: the shapes, tensors, attributes and buffers that a context hands out.
+// Namespace gert: the shapes, tensors and buffers that a context hands out.
 #pragma once
 
 #include "ge.h"
+#include "wire.h"
 
 namespace gert {
 
@@ -24,8 +25,8 @@ struct Shape {
     if (count_ < kMaxDimNum) dims_[count_++] = length;
     return *this;
   }
-  const int64_t &operator[](size_t axis) const { return dims_[axis]; }
-  int64_t &operator[](size_t axis) { return dims_[axis]; }
+  const int64_t &operator[](size_t axis) const { return dims_[Checked(axis)]; }
+  int64_t &operator[](size_t axis) { return dims_[Checked(axis)]; }
   bool IsScalar() const { return count_ == 0; }
   void SetScalar() { count_ = 0; }
   int64_t GetShapeSize() const {
@@ -41,6 +42,11 @@ struct Shape {
   bool operator!=(const Shape &other) const { return !(*this == other); }
 
  private:
+  static size_t Checked(size_t axis) {
+    if (axis < kMaxDimNum) return axis;
+    tilekit_host::Stop("A gert::Shape is indexed with " + std::to_string(static_cast<int64_t>(axis)) +
+                       ", which reaches outside its array. Add the number of axes to a negative axis.");
+  }
   size_t count_ = 0;
   int64_t dims_[kMaxDimNum] = {};
 };
@@ -108,17 +114,34 @@ class Tensor : public CompileTimeTensorDesc {
   std::string bytes_;
 };
 
+// A `Header` over zeroed bytes that follow it, in one allocation that the caller casts.
+template <typename Header>
+std::unique_ptr<uint8_t[]> TkAllocate(size_t bytes) {
+  return std::unique_ptr<uint8_t[]>(new uint8_t[sizeof(Header) + bytes]());
+}
+
 class ContinuousVector {
  public:
-  ContinuousVector(void *data = nullptr, size_t size = 0) : data_(data), size_(size) {}
+  ContinuousVector(void *data = nullptr, size_t size = 0) : data_(data), size_(size), capacity_(size) {}
+  template <typename T>
+  static std::unique_ptr<uint8_t[]> Create(size_t capacity) {
+    std::unique_ptr<uint8_t[]> block = TkAllocate<ContinuousVector>(capacity * sizeof(T));
+    (new (block.get()) ContinuousVector(block.get() + sizeof(ContinuousVector), capacity))->SetSize(0);
+    return block;
+  }
   size_t GetSize() const { return size_; }
-  size_t GetCapacity() const { return size_; }
+  ge::graphStatus SetSize(size_t size) {
+    if (size > capacity_) return ge::GRAPH_FAILED;
+    size_ = size;
+    return ge::GRAPH_SUCCESS;
+  }
+  size_t GetCapacity() const { return capacity_; }
   const void *GetData() const { return data_; }
   void *MutableData() { return data_; }
 
  private:
   void *data_;
-  size_t size_;
+  size_t size_, capacity_;
 };
 
 template <typename T>
@@ -133,30 +156,6 @@ class ContinuousVectorVector {
   size_t GetSize() const { return rows.size(); }
   const ContinuousVector *Get(size_t row) const { return row < rows.size() ? &rows[row] : nullptr; }
   std::vector<ContinuousVector> rows;
-};
-
-// As in CANN, an attribute is found by position and its type is not checked.
-class RuntimeAttrs {
- public:
-  template <typename T> const T *GetAttrPointer(size_t index) const {
-    return index < pointers.size() ? static_cast<const T *>(pointers[index]) : nullptr;
-  }
-  const int64_t *GetInt(size_t index) const { return GetAttrPointer<int64_t>(index); }
-  const float *GetFloat(size_t index) const { return GetAttrPointer<float>(index); }
-  const bool *GetBool(size_t index) const { return GetAttrPointer<bool>(index); }
-  const char *GetStr(size_t index) const { return GetAttrPointer<char>(index); }
-  const TypedContinuousVector<int64_t> *GetListInt(size_t index) const {
-    return GetAttrPointer<TypedContinuousVector<int64_t>>(index);
-  }
-  const TypedContinuousVector<float> *GetListFloat(size_t index) const {
-    return GetAttrPointer<TypedContinuousVector<float>>(index);
-  }
-  const ContinuousVectorVector *GetListListInt(size_t index) const {
-    return GetAttrPointer<ContinuousVectorVector>(index);
-  }
-  const ContinuousVectorVector *GetListListFloat(size_t index) const { return GetListListInt(index); }
-  size_t GetAttrNum() const { return pointers.size(); }
-  std::vector<const void *> pointers;
 };
 
 template <typename T>

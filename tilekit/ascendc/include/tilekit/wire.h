@@ -1,4 +1,4 @@
-// The worker's line to Python. It reads 64-bit words and writes one JSON value a line (see native/wire.py).
+// The line to Python. It reads 64-bit words and writes one JSON value a line (see native/wire.py).
 #pragma once
 
 #include "standard.h"
@@ -62,28 +62,41 @@ inline Json Hex(const uint8_t *bytes, size_t count) {
 struct Line {
   FILE *in = nullptr;
   FILE *out = nullptr;
+  bool in_worker = false;
   int64_t platform = 0;
   std::map<std::string, int64_t> remembered;
+  std::recursive_mutex turn;
+
+  // Only in a program with its own main().
+  void (*start)(Line &) = nullptr;
+  const std::string *context_chip = nullptr;  // of the context that was used last
+  std::string named_chip;                     // given to PlatformAscendCManager
+  const std::string &Chip() const { return context_chip != nullptr ? *context_chip : named_chip; }
 };
-inline Line &TheLine() {
-  static Line line;
+// A library that a program loads is pointed at the program's line.
+inline Line *&LineInUse() {
+  static Line *line = new Line();
   return line;
 }
-
-[[noreturn]] inline void Stop(const char *why) {
-  std::fprintf(stderr, "%s\n", why);
-  std::abort();
-}
+inline Line &TheLine() { return *LineInUse(); }
 
 inline void Send(const Json &message) {
-  FILE *out = TheLine().out;
-  if (out == nullptr) Stop("tilekit answers platform and tiling queries only while it runs a tiling function.");
-  std::fprintf(out, "%s\n", message.text.c_str());
-  std::fflush(out);
+  std::fprintf(TheLine().out, "%s\n", message.text.c_str());
+  std::fflush(TheLine().out);
+}
+
+// Ends the running function. The notebook reports the cause; a program gets an exception, which fails one test.
+[[noreturn]] inline void Stop(const std::string &why) {
+  if (!TheLine().in_worker) throw std::runtime_error(why);
+  Send(Row({"stop", why}));
+  std::fgetc(TheLine().in);  // until the supervisor ends this process
+  std::_Exit(0);
 }
 
 inline void ReadInto(void *to, size_t count) {
-  if (count > 0 && std::fread(to, 1, count, TheLine().in) != count) std::_Exit(0);  // Python has gone
+  if (count == 0 || std::fread(to, 1, count, TheLine().in) == count) return;
+  if (TheLine().in_worker) std::_Exit(0);  // the notebook has gone
+  Stop("The Python that answers for tilekit has ended.");
 }
 inline int64_t ReadWord() {
   int64_t word = 0;
@@ -95,21 +108,31 @@ inline std::string ReadBytes() {
   ReadInto(&bytes[0], bytes.size());
   return bytes;
 }
-inline std::vector<int64_t> ReadWords() {
-  std::vector<int64_t> words(static_cast<size_t>(ReadWord()));
+inline std::vector<int64_t> ReadWords(int64_t count) {
+  std::vector<int64_t> words(static_cast<size_t>(count));
   ReadInto(words.data(), words.size() * sizeof(int64_t));
   return words;
 }
+inline std::vector<int64_t> ReadWords() { return ReadWords(ReadWord()); }
 
-// Calls a function of tilekit.ascendc. Python ends the worker instead of answering if that function refuses.
+// Calls a function of tilekit.ascendc. If that refuses, a worker is ended, and a program is sent the cause.
 struct Answer {
   std::vector<int64_t> numbers;
   std::string bytes;
 };
 inline Answer Ask(const char *kind, const char *name, const Json &arguments) {
-  Send(Row({"ask", kind, name, arguments}));
+  Line &line = TheLine();
+  const std::lock_guard<std::recursive_mutex> turn(line.turn);
+  if (line.out == nullptr) {
+    if (line.start == nullptr) Stop("tilekit cannot answer this program. Build it with $(tilekit cxx-flags).");
+    line.start(line);
+  }
+  Json question = Row({"ask", kind, name, arguments});
+  Send(line.in_worker ? question : question.Add(line.Chip().empty() ? Json() : Json(line.Chip())));
+  const int64_t count = ReadWord();
+  if (count < 0) Stop(ReadBytes());
   Answer answer;
-  answer.numbers = ReadWords();
+  answer.numbers = ReadWords(count);
   answer.bytes = ReadBytes();
   return answer;
 }

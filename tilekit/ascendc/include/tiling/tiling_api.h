@@ -1,1 +1,2 @@
 #include "../tilekit/matmul.h"
+#include "../tilekit/mc2.h"

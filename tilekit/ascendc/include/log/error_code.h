@@ -1,0 +1,1 @@
+#include "../tilekit/ops_base.h"

@@ -1,0 +1,1 @@
+#include "../../tilekit/mc2.h"

@@ -1,0 +1,1 @@
+#include "../../tilekit/tmp_sizes.h"

@@ -1,0 +1,1 @@
+#include "../../tilekit/builder.h"
