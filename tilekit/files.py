@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import gzip
 import json
 import os
 import re
+import stat
 import uuid
 import zlib
 from collections.abc import Mapping
@@ -61,17 +63,37 @@ def _described(content: bytes, path: Path) -> str:
 
 
 def write_atomic(path: PathLike, content: str | bytes) -> Path:
-    """Replace `path` in one step, so that a failure leaves the old file as it was."""
-    target = Path(path).expanduser()
-    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
+    """Replace the content of `path` in one step, so that a failure leaves the old file as it was.
+
+    A symbolic link stays a link, and a file keeps its permissions.
+    """
+    named, data = Path(path).expanduser(), content.encode() if isinstance(content, str) else content
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(target)
+        if named.exists() and not named.is_file():  # a pipe or a device is written to, never replaced
+            named.write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(named)), data)
     except OSError as error:
-        if draft.exists():
-            draft.unlink()
-        raise TilekitError(f"Cannot write {target}: {error.strerror}. Choose a file in a writable folder.") from error
-    return target
+        raise TilekitError(f"Cannot write {named}: {error.strerror}. Choose a file in a writable folder.") from error
+    return named
+
+
+def _replace(target: Path, data: bytes) -> None:
+    mode = stat.S_IMODE(target.stat().st_mode) if os.path.lexists(target) else None
+    if mode is not None and not (mode & 0o222 and os.access(target, os.W_OK)):
+        raise PermissionError(errno.EACCES, "The file is read-only")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    file = draft.open("xb")
+    try:
+        with file:
+            if mode is not None:
+                draft.chmod(mode)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_document(path: PathLike, kind: str, version: int, body: Mapping[str, Any]) -> Path:
