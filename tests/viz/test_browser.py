@@ -1,6 +1,7 @@
 """The dashboards in real Chromium, under Voila and JupyterLab, and export through it. These never skip."""
 
 import contextlib
+import http.client
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.parse
 from pathlib import Path
 
 import nbformat
@@ -29,7 +31,7 @@ def served(host, view, folder):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     if host == "voila":
-        command, page = ["tilekit.cli", "dashboard", "--view", view], ""
+        command, page = ["tilekit.cli", "dashboard", "--view", view], "?token=test"
     else:
         cell = nbformat.v4.new_code_cell(f"import tilekit as tk\ntk.dashboard(view={view!r})")
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
@@ -40,7 +42,7 @@ def served(host, view, folder):
         page = "doc/tree/board.ipynb?token=test"
     own = {f"JUPYTER{name}_DIR": str(folder / name) for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES")}
     words = [sys.executable, "-m", *command, "--no-browser", f"--port={port}"]
-    with subprocess.Popen(words, cwd=folder, env=os.environ | own) as server:
+    with subprocess.Popen(words, cwd=folder, env=os.environ | own | {"JUPYTER_TOKEN": "test"}) as server:
         try:
             for _ in range(600):
                 with socket.socket() as probe:
@@ -78,6 +80,21 @@ def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
         settled = "now.length === 3 && now.every((each, n) => each !== before[n]) && now"
         after = page.wait_for_function(f"before => (now => {settled})(({PANELS})())", arg=before).json_value()
         assert all(now != old for now, old in zip(after, before, strict=True))
+
+
+def test_the_server_wants_its_token_and_a_loopback_name(tmp_path):
+    (tmp_path / "voila.json").write_text('{"Voila": {"token": ""}}')
+    with served("voila", "tiling", tmp_path) as address:
+
+        def status(path, **headers):
+            with contextlib.closing(http.client.HTTPConnection(urllib.parse.urlsplit(address).netloc)) as connection:
+                connection.request("GET", path, headers=headers)
+                return connection.getresponse().status
+
+        assert status("/") == status("/?token=wrong") == 302  # to the login page
+        assert status("/api/kernels/a-b-c-d-e") == status("/api/kernels/a-b-c-d-e/channels") == 403
+        assert status("/?token=test", Host="other.invalid") == 403
+        assert status("/api/kernels/a-b-c-d-e?token=test") == 404
 
 
 def test_figures_are_written_at_print_size(tmp_path):
