@@ -69,7 +69,30 @@ def test_a_curve_marks_the_capacity_and_what_is_extrapolated(tmp_path):
     page = tk.plot.save(figure, tmp_path / "curve.html", data=True).read_text()
     assert not re.search(r"<script[^>]* src=", page)
     rows = list(csv.DictReader((tmp_path / "curve.csv").read_text().splitlines()))
-    assert [float(row["y"]) for row in rows] == result.time_us.values.ravel().tolist()
+    assert [float(row["time_us"]) for row in rows] == result.time_us.values.ravel().tolist()
+
+
+def test_saving_a_figure_spares_the_measurements_beside_it(tmp_path):
+    mine, rows = tmp_path / "mine.csv", "op,dtype,shapes,duration_us\ngelu,fp16,256x1024,5.1\n"
+    mine.write_text(rows)
+    figure = tk.plot.accuracy(tk.validate(mine, chip="910B3"))
+    with pytest.raises(tk.TilekitError, match="mine.csv exists"):
+        tk.plot.save(figure, tmp_path / "mine.html", data=True)
+    assert mine.read_text() == rows and not (tmp_path / "mine.html").exists()
+    tk.plot.save(figure, tmp_path / "mine.html", data=tmp_path / "plotted.csv")
+    assert (tmp_path / "plotted.csv").read_text().startswith("series,measured time (µs),predicted time (µs)")
+
+
+def test_saving_again_replaces_the_figures_own_data_unless_it_was_edited(tmp_path):
+    def save(factor):
+        result = tk.sweep(lambda n, k, side: {"work": n * k * factor}, n=[2], k=[3], side=["left"])
+        tk.plot.save(tk.plot.curve(result, "n", "work", color="k", facet="side"), tmp_path / "a.html", data=True)
+        return (tmp_path / "a.csv").read_text()
+
+    assert save(1) == "series,side,k,n,work\nk = 3,left,3,2,6.0\n" and save(2).endswith(",12.0\n")
+    (tmp_path / "a.csv").write_text(save(3) + "my note\n")
+    with pytest.raises(tk.TilekitError, match="unedited"):
+        save(3)
 
 
 def test_the_command_line_prints_a_plan_and_writes_a_report(tmp_path, capsys):

@@ -113,6 +113,7 @@ def _series(part: xr.Dataset, x: str, y: str, number: int, label: str) -> Spec:
         "line": {"color": SERIES[number % 8], "width": 1.6, "dash": "dash" if dashed else "solid"},
         "marker": {"symbol": [marker + "-open" * bool(each) for each in guessed[order]], "size": 6},
         "legendgroup": label,
+        "meta": {"columns": {"x": x, "y": y}},
     }
 
 
@@ -158,6 +159,7 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
         for place, line in enumerate(lines):
             part = ds.isel({dim: at for dim, at in ((facet, row), (color, place)) if dim})
             trace = _series(part, x, y, place, _label(ds, color, line) if color else "")
+            trace["meta"]["constants"] = {dim: at for dim, at in ((facet, panel), (color, line)) if dim}
             data.append(
                 trace
                 | {"yaxis": f"y{number}", "showlegend": not row and (bool(color) or trace["line"]["dash"] == "dash")}
@@ -232,6 +234,8 @@ def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "ti
         raise TilekitError(
             f"A heat map needs two of the dimensions of {z}, which has {values.dims}. For one, use curve."
         )
+    if "feasible" in ds and set(ds["feasible"].dims) <= set(values.dims):
+        values = values.where(ds["feasible"].astype(bool))
     grid = values.min([dim for dim in values.dims if dim not in (x, y)]).transpose(y, x).values.astype(float)
     if np.isnan(grid).all():
         raise TilekitError("No point of this grid is feasible. See tk.check, or a sweep's reason, for the cause.")
@@ -248,6 +252,7 @@ def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "ti
             "y": ys,
             "z": grid.tolist(),
             "hoverongaps": False,
+            "meta": {"columns": {"x": x, "y": y, "z": z}},
             "colorbar": bar,
         }
         | {"colorscale": "Viridis", "reversescale": True, **scale},

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import html
 import json
-import re
-from collections.abc import Iterable, Iterator
+import struct
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import plotly.graph_objects as go
 
 from tilekit import api
 from tilekit.errors import TilekitError, need, unknown
 from tilekit.files import PathLike, write_atomic
 from tilekit.hardware.chip import PIPES
-from tilekit.study.tables import csv_text
-from tilekit.viz import theme
+from tilekit.viz import plotted, theme
 
 _INCHES = {"column": 3.5, "page": 7.16}
 _PIXELS_PER_INCH = 96
@@ -54,7 +52,12 @@ def image(fig: go.Figure, kind: str, scale: float = 1) -> bytes:
 
 
 def save(
-    fig: go.Figure, path: PathLike, *, width: str | float = "column", height: float | None = None, data: bool = False
+    fig: go.Figure,
+    path: PathLike,
+    *,
+    width: str | float = "column",
+    height: float | None = None,
+    data: bool | PathLike = False,
 ) -> Path:
     """Write a figure as PDF, SVG or PNG at print size, or as self-contained HTML. Nothing is fetched.
 
@@ -67,8 +70,9 @@ def save(
         3.5 or 7.16 inches, or any number of inches. Type is 8 points.
     height : float, optional
         In inches.
-    data : bool
-        Also write the plotted numbers beside it, as CSV.
+    data : bool or path
+        Also write the plotted numbers as CSV: to that path, or beside the figure. There it replaces only the unedited
+        data of an earlier save of this figure.
 
     Examples
     --------
@@ -76,48 +80,43 @@ def save(
     >>> figure = tk.plot.curve(tk.sweep(lambda n: {"square": n * n}, n=[2, 3]), x="n", y="square")
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     print(tk.plot.save(figure, f"{folder}/squares.html", data=True).with_suffix(".csv").read_text())
-    series,x,y
+    series,n,square
     square,2,4.0
     square,3,9.0
     """
-    import pandas as pd
-
     if not isinstance(fig, go.Figure):
         raise TilekitError(f"save takes a figure and then a path, not {fig!r:.60}. Draw one with tk.plot.")
     kind, inches = Path(path).suffix.lower()[1:], _INCHES.get(width, width) if isinstance(width, str) else width
-    if kind not in ("pdf", "svg", "png", "html"):
-        raise unknown("file type", kind, ("pdf", "svg", "png", "html"))
+    if kind not in plotted.FORMATS:
+        raise unknown("file type", kind, plotted.FORMATS)
     if not all(isinstance(size, int | float) and 1 <= size <= 50 for size in (inches, 1 if height is None else height)):
         raise TilekitError(f"width is 'column', 'page' or 1 to 50 inches, and so is height; not {width!r}, {height!r}.")
+    table = plotted.as_csv(fig) if data else b""
+    table_path = plotted.destination(Path(path), data, table) if data else None
     if kind == "html":
-        written = write_atomic(path, fig.to_html(include_plotlyjs=True))
+        content = fig.to_html(include_plotlyjs=True).encode()
     else:
         scale = 300 / _PIXELS_PER_INCH if kind == "png" else 1
-        written = write_atomic(path, image(for_print(fig, float(inches), height), kind, scale))
-    if data:
-        write_atomic(written.with_suffix(".csv"), csv_text(pd.DataFrame(list(_plotted(fig)), dtype=object)))
-    return written
+        content = image(for_print(fig, float(inches), height), kind, scale)
+    if table_path:
+        write_atomic(table_path, table)
+        content = _with_comment(content, kind, plotted.stamp(table))
+    return write_atomic(path, content)
 
 
-def _plotted(fig: go.Figure) -> Iterator[dict[str, Any]]:
-    def plain(cell: Any) -> Any:
-        return html.unescape(re.sub("<[^>]*>", "", cell.replace("<br>", " "))) if isinstance(cell, str) else cell
+def _with_comment(content: bytes, kind: str, comment: bytes) -> bytes:
+    if kind == "png":
+        return _with_png_chunk(content, b"tEXt", b"Comment\0" + comment)
+    if kind == "pdf":  # after every object, so that no offset moves
+        body, keyword, end = content.rpartition(b"startxref")
+        return body + b"% " + comment + b"\n" + keyword + end
+    return content + b"\n<!-- " + comment + b" -->\n"
 
-    for trace in fig.data:
-        if getattr(trace, "x", None) is None or trace.y is None:
-            continue
-        rows, panel = fig.layout[(trace.yaxis or "y").replace("y", "yaxis")], trace.yaxis or "y"
-        names = dict(zip(rows.tickvals, rows.ticktext)) if rows.ticks == "" and rows.tickvals else {}
-        points = [{"x": x, "y": names.get(y, y)} for x, y in zip(trace.x, trace.y)]
-        if trace.type == "heatmap":
-            points = [{"x": x, "y": y, "z": z} for y, row in zip(trace.y, trace.z) for x, z in zip(trace.x, row)]
-        for key in ("base", "width", "text"):
-            if isinstance(column := getattr(trace, key, None), tuple | np.ndarray):
-                points = [point | {key: cell} for point, cell in zip(points, column)]
-        about = {"series": trace.name} | ({"panel": panel[1:] or "1"} if "yaxis2" in fig.layout else {})
-        yield from (
-            {key: plain(cell) for key, cell in (about | point).items()} for point in points if point["x"] is not None
-        )
+
+def _with_png_chunk(png: bytes, kind: bytes, body: bytes) -> bytes:
+    header = 33  # the signature and IHDR
+    chunk = struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+    return png[:header] + chunk + png[header:]
 
 
 def save_trace(plan: Any, path: PathLike, *, cores: Iterable[int] | None = None) -> Path:
