@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tilekit.errors import TilekitError
@@ -22,7 +23,7 @@ from tilekit.sim import results
 from tilekit.sim import timeline as events
 from tilekit.sim.plan import FORMAT_VERSION, Plan, plan_from
 from tilekit.sim.report import Report
-from tilekit.sim.setting import L2State, setting_for
+from tilekit.sim.setting import L2State, Setting, setting_for
 from tilekit.solvers import check as checking
 from tilekit.solvers import explore as exploring
 from tilekit.solvers import solve as solving
@@ -30,6 +31,9 @@ from tilekit.solvers.space import spaces_for
 
 if TYPE_CHECKING:
     import xarray as xr
+
+# A sweep with a cache sets this. It is called in place of `_solve`, with `_solve` and its arguments.
+solve_cache: ContextVar[Callable[..., Any] | None] = ContextVar("solve_cache", default=None)
 
 
 def solve(
@@ -75,8 +79,21 @@ def solve(
     ('whole_row', True)
     """
     setting = setting_for(chip, budget, l2_state)
+    if cached := solve_cache.get():
+        return cached(_solve, op_or_model, setting, fix=fix, objective=objective, method=method, fuse=bool(fuse))
+    return _solve(op_or_model, setting, fix, objective, method, bool(fuse))
+
+
+def _solve(
+    op_or_model: Any,
+    setting: Setting,
+    fix: Mapping[str, Any] | None,
+    objective: str,
+    method: solving.Method,
+    fuse: bool,
+) -> Any:
     if isinstance(op_or_model, Model):
-        return solve_model(op_or_model, setting, fix, objective, method, bool(fuse))
+        return solve_model(op_or_model, setting, fix, objective, method, fuse)
     return solving.solve(op_or_model, setting, fix, objective, method)
 
 

@@ -41,13 +41,10 @@ def test_a_sweep_opens_and_is_drawn():
     assert tk.plot.curve(result, "ub", "time_us").data
 
 
-def test_a_cached_point_is_read(tmp_path):
-    def solve(ub):
-        return {"never": ub}
-
-    tk.sweep(solve, cache=tmp_path, ub=[4096])
-    shutil.copy(SAVED / "sweep_point_1.json", next(tmp_path.iterdir()))
-    assert tk.sweep(solve, cache=tmp_path, ub=[4096]).capacity_bytes.sel(memory="UB") == 4096
+def test_a_cache_of_points_is_left_as_it_is(tmp_path):
+    old = Path(shutil.copy(SAVED / "sweep_point_1.json", tmp_path))
+    result = tk.sweep(lambda n: tk.solve(tk.ops.exp(n, "float16"), "910B1"), cache=tmp_path, n=[64])
+    assert result.feasible.item() and old.read_bytes() == (SAVED / "sweep_point_1.json").read_bytes()
 
 
 def test_a_newer_version_is_refused(tmp_path):

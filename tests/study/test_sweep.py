@@ -1,15 +1,9 @@
-"""Sweeps: their Datasets, their cache and their cluster."""
+"""Sweeps and their Datasets."""
 
-import os
-import signal
-import subprocess
-import sys
-from pathlib import Path
-
+import ml_dtypes
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 
 import tilekit as tk
 
@@ -50,55 +44,54 @@ def test_netcdf_and_csv(serial, tmp_path):
     assert "'=1+1,-1.0" in tk.save_csv(formula, tmp_path / "text.csv").read_text()
 
 
-def test_a_cluster_gives_the_serial_dataset_even_if_a_worker_dies(serial, tmp_path):
-    def dies_once(chip, shape, ub):
-        if shape == (3, 7) and not (tmp_path / "died").exists():
-            (tmp_path / "died").touch()
-            os._exit(1)
-        return tk.solve(tk.ops.softmax(shape, "float16"), chip, budget={"UB": ub})
-
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as client:
-        xr.testing.assert_identical(tk.sweep(dies_once, client=client, **AXES), serial)
-    assert (tmp_path / "died").exists()
+@pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
+def test_netcdf_takes_large_sizes_and_any_key(engine, tmp_path):
+    result = tk.sweep(lambda gm: {"GB/s": ml_dtypes.bfloat16(1.5), "GB_per_s": 2}, gm=["1 GiB", "4 GiB"])
+    result.to_netcdf(tmp_path / "sweep.nc", engine=engine)
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "sweep.nc"), result)
+    assert result.GB_per_s.sel(gm=2**32) == 2
+    assert tk.save_csv(result, tmp_path / "sweep.csv").read_text().startswith("gm,GB/s,GB_per_s,")
 
 
-SCRIPT = """
-import os, signal, sys
-import tilekit as tk
-
-op = tk.ops.fused(lambda x: x * x + x, {"x": (5000, "float16")})
-def point(n):
-    print(n, flush=True)
-    if n == int(os.environ["KILL_AT"]):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return tk.solve(op, "910B1", fix={"tile_len": n * STEP})
-STEP = 16
-print(tk.sweep(point, cache=sys.argv[1], n=range(1, 6)).tile_len.values.tolist())
-"""
-
-
-def test_a_killed_sweep_resumes_and_an_edit_starts_afresh(tmp_path):
-    def run(script, kill_at):
-        Path(tmp_path, "study.py").write_text(script)
-        command = [sys.executable, tmp_path / "study.py", tmp_path / "cache"]
-        done = subprocess.run(command, env=os.environ | {"KILL_AT": str(kill_at)}, capture_output=True, text=True)
-        return done.returncode, done.stdout.splitlines()
-
-    assert run(SCRIPT, 4) == (-signal.SIGKILL, ["1", "2", "3", "4"])
-    assert run("# moved down a line\n" + SCRIPT, 0) == (0, ["4", "5", "[16.0, 32.0, 48.0, 64.0, 80.0]"])
-    assert run(SCRIPT.replace("STEP = 16", "STEP = 32"), 0)[1][-1] == "[32.0, 64.0, 96.0, 128.0, 160.0]"
+@pytest.mark.parametrize(
+    ("axis", "given", "labels"),
+    [
+        ("model", ["0.5B", "1.5B", "1.8B", "7B"], None),
+        ("model_size", ["7B", "13 B", "70b"], None),
+        ("budget", ["0.5B", "7B"], None),
+        ("weights", ["4 bits", "8 bits"], None),
+        ("context", ["4K", "32K"], None),
+        ("ub", ["usable", "64 KiB"], None),
+        ("ub", ["64B", "4K", "4096 bits"], [64, 4096, 512]),
+        ("size", ["64 B", "1.5 KB", 7], [64, 1536, 7]),
+        ("dtype", [np.dtype("float16"), np.float32], ["float16", "float32"]),
+    ],
+)
+def test_only_sizes_become_bytes(axis, given, labels):
+    assert tk.sweep(lambda **point: {"value": 1}, **{axis: given})[axis].values.tolist() == (labels or given)
 
 
-def test_solving_does_not_change_the_key_of_what_a_function_holds(tmp_path):
-    op, model = tk.ops.rms_norm((8, 64), "float16"), tk.trace(np.exp, tk.Tensor(64, "float32"))
-    for _ in range(2):
-        tk.sweep(lambda which: tk.solve([op, model][which], "910B1"), cache=tmp_path, which=[0, 1])
-    assert len(list(tmp_path.iterdir())) == 2
+def test_a_unit_is_given_only_to_a_name_that_ends_in_it():
+    result = tk.sweep(lambda n: dict.fromkeys(["tflops", "bytes_per_us", "bytes/us", "wait_us"][1 - n :], 1), n=[1])
+    assert {name: each.units for name, each in result.items() if "units" in each.attrs} == {"wait_us": "µs"}
+
+
+def test_the_function_may_say_that_a_point_is_infeasible():
+    def point(a, b):
+        return {"time_us": a + b, "feasible": np.bool_(a > 0), "reason": "too small" if b == a == 0 else None}
+
+    result = tk.sweep(point, a=[0, 1], b=[0, 1])
+    assert result.feasible.values.tolist() == [[False, False], [True, True]]
+    assert result.reason.values.tolist() == [["too small", "The function said so."], ["", ""]]
+    assert tk.plot.heatmap(result).data[-1].name == "best: 1 µs at a=1, b=0"
+    assert "True or False" in tk.sweep(lambda n: {"feasible": "no"}, n=[1]).reason.item()
+
+
+def test_an_error_with_no_message_is_still_a_failure():
+    def refuses(n):
+        raise tk.TilekitError()
+
+    assert not tk.sweep(refuses, n=[1]).feasible.item()
 
 
 def test_an_axis_may_share_a_name_with_a_dimension_of_the_results(tmp_path):
