@@ -7,6 +7,7 @@ from tilekit import ops
 from tilekit._version import __version__
 from tilekit.api import check, execute, explore, fit, load, simulate, solve, timeline
 from tilekit.errors import TilekitError, unknown
+from tilekit.export import export  # not lazy, or the package would take the name of the function
 from tilekit.hardware.catalog import chip
 from tilekit.hardware.chip import Chip
 from tilekit.kernel.buffer import Buffer, Param
@@ -72,6 +73,7 @@ __all__ = [
     "execute",
     "explain",
     "explore",
+    "export",
     "fit",
     "load",
     "methods",

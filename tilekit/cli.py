@@ -12,6 +12,7 @@ from tilekit import api, ops
 from tilekit._version import __version__
 from tilekit.ascendc.commissioning import command as commissioning
 from tilekit.errors import TilekitError, unknown
+from tilekit.export import command as exporting
 from tilekit.lowering.op import Op
 from tilekit.model.mlir import command as raising
 from tilekit.viz import command as dashboards
@@ -83,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     solve.add_argument("--save", metavar="FILE", help="also save the plan as JSON")
     solve.add_argument("--html", metavar="FILE", help="also write a self-contained HTML report")
     solve.set_defaults(run=_solve)
-    for module in (dashboards, raising, commissioning):
+    for module in (dashboards, raising, commissioning, exporting):
         module.add_commands(commands)
     return parser
 

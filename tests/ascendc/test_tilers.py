@@ -116,3 +116,25 @@ def test_the_comparison_measures_both_sides():
         assert (rows[f"{side}_work"] * rows[f"{side}_cores"] >= rows.m * rows.n * rows.k).all()
         assert (rows[f"{side}_gm_bytes"] >= rows.k * (rows.m + rows.n)).all()
     assert vendor.by_family(rows).speedup["all"] == pytest.approx(rows.speedup.prod() ** (1 / 6))
+
+
+@pytest.mark.parametrize(
+    ("chip", "operands", "result", "bias", "cause"),
+    [
+        ("310P3", "bfloat16", "float32", None, "no cube instruction for bfloat16.*910B"),
+        ("310P3", "float32", "float32", None, "no cube instruction for float32"),
+        ("910B1", "int8", "float32", None, "int32 sums to float32. No chip"),
+        ("910B1", "int8", "bfloat16", None, "int32 sums to bfloat16.*950"),
+        ("310P3", "float16", "bfloat16", None, "float32 sums to bfloat16"),
+        ("910B1", "bfloat16", "float32", "bfloat16", "bfloat16 bias"),
+    ],
+)
+def test_what_the_cube_cannot_do_is_not_tiled(chip, operands, result, bias, cause):
+    tiler = half((64, 64, 64), chip=chip)
+    tiler.SetAType("GM", "ND", operands)
+    tiler.SetBType("GM", "ND", operands)
+    tiler.SetCType("GM", "ND", result)
+    tiler.SetBiasType("GM", "ND", bias or "float32")
+    tiler.EnableBias(bias is not None)
+    with pytest.warns(AscendCWarning, match=cause):
+        assert tiler.GetTiling(TCubeTiling()) == -1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import BLOCK_BYTES, Chip
@@ -48,6 +48,13 @@ class CubeProblem:
     cores: int = 1
     split_k: bool = False
     batches: tuple[int, int] | None = None
+
+    def on_cube_alone(self) -> CubeProblem:
+        """With all of L1, unless its budget was lowered. What the platform hides of it serves only fused kernels."""
+        physical = self.chip.memory["L1"]
+        if self.room["L1"] < physical - self.chip.ub_reserves[0]:
+            return self
+        return replace(self, room=FrozenDict({**self.room, "L1": physical}))
 
     @property
     def size(self) -> int:

@@ -13,6 +13,7 @@ from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up
 
 BIAS_IN_L1_ARCH = 2201  # the only one on which the vendor counts the bias in shareL1Size
 ACCUMULATOR_BYTES = 4
+MAX_BLOCKS = 65_535
 KEY_OF_FIELD = {
     **{"singleCoreM": "single_m", "singleCoreN": "single_n", "singleCoreK": "single_k"},
     **{"baseM": "base_m", "baseN": "base_n", "baseK": "base_k"},
@@ -37,6 +38,12 @@ class CubeRule(NamedTuple):
     def __str__(self) -> str:
         figures = "" if self.exact else f", but {self.left:,} > {self.right:,}"
         return f"{self.name}: {self.text}{figures}."
+
+
+def layout_fields(operand: str) -> list[str]:
+    """The five fields that give the batch layout of "A", "B" or "C"."""
+    axes = "B S1 N G S2" if operand == "C" else "B S N G D"
+    return [f"{operand}LayoutInfo{axis}" for axis in axes.split()]
 
 
 def blocks(problem: CubeProblem, fields: Mapping[str, Term]) -> Term:

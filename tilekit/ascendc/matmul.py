@@ -20,7 +20,6 @@ from tilekit.kernel.expr import ceildiv
 from tilekit.sim.plan import Plan
 
 OK, FAILED = 0, -1
-_LAYOUT_AXES = {"A": "B S N G D", "B": "B S N G D", "C": "B S1 N G S2"}
 _ND_FORMATS = CubeFormat.ND, CubeFormat.ND_ALIGN, CubeFormat.VECTOR
 
 
@@ -268,7 +267,7 @@ class MatmulApiTiling:
         return OK
 
     def _set_layout(self, operand: str, *extents: int) -> int:
-        names = [f"{operand}LayoutInfo{axis}" for axis in _LAYOUT_AXES[operand].split()]
+        names = cube_rules.layout_fields(operand)
         self._batch_fields |= {name: _int32(name, extent) for name, extent in zip(names, extents)}
         return OK
 
@@ -350,7 +349,9 @@ class MultiCoreMatmulTiling(MatmulApiTiling):
 
     def SetDim(self, dim: int) -> int:
         """The most blocks to cut the problem into."""
-        self._cores = whole("SetDim's core count (the vendor's library is undefined below 1)", dim, 1, 2**16 - 1)
+        self._cores = whole(
+            "SetDim's core count (the vendor's library is undefined below 1)", dim, 1, cube_rules.MAX_BLOCKS
+        )
         return OK
 
     def SetSingleShape(self, singleM: int = -1, singleN: int = -1, singleK: int = -1) -> int:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 from typing import Self
 
+from tilekit.ascendc import from_plan
+from tilekit.ascendc.logs import warn
 from tilekit.ascendc.structs import Field, TilingStruct
 from tilekit.errors import TilekitError
 from tilekit.kernel.expr import ceildiv
+from tilekit.sim.plan import Plan
 
 MAX_LOG_CHARACTERS = 64 * 2**20
 _LOG_LINE = re.compile(r"(?:MatmulTiling:[ \t]{0,80}|\btiling\.)(\w{1,40})[ \t]{0,80}=[ \t]{0,80}(\S{0,40})", re.I)
@@ -147,6 +150,33 @@ class TCubeTiling(TilingStruct):
     BLayoutInfoB = BLayoutInfoS = BLayoutInfoN = BLayoutInfoG = BLayoutInfoD = Field("int32")
     CLayoutInfoB = CLayoutInfoS1 = CLayoutInfoN = CLayoutInfoG = CLayoutInfoS2 = Field("int32")
     BatchNum = mxTypePara = Field("int32")
+
+    @classmethod
+    def from_plan(cls, plan: Plan) -> Self:
+        """A matmul plan as this struct. The `to_plan` of a tiler for the same problem gives its keys back.
+
+        ``usedCoreNum`` is the number of blocks, which may exceed the chip's cores. Keys that have no field are named
+        in a warning, with the time predicted without them.
+
+        Raises
+        ------
+        TilekitError
+            If the struct cannot describe the op or the variant.
+
+        Examples
+        --------
+        >>> import tilekit as tk
+        >>> fix = {"schedule": "one_block_per_core", "unit_flag": 0, "const_tiling": 0, "base_m": 64}
+        >>> tiling = tk.ascendc.TCubeTiling.from_plan(tk.solve(tk.ops.matmul(512, 512, 512, "fp16"), "910B1", fix=fix))
+        >>> tiling.M, tiling.baseM
+        (512, 64)
+        """
+        conversion = from_plan.convert(plan)
+        if lost := from_plan.differences(plan, conversion.kernel):
+            warn(f"A TCubeTiling has no field for {lost}")
+        if said := from_plan.cautions(conversion):
+            warn(f"The vendor's tilers would not give this tiling. {said}")
+        return cls(**conversion.fields)
 
     @classmethod
     def from_log(cls, text: str) -> Self:

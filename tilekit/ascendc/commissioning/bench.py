@@ -19,6 +19,7 @@ from tilekit.ascendc.commissioning.checks import Check
 from tilekit.ascendc.commissioning.cubes import broken_without_tiler
 from tilekit.ascendc.commissioning.outcome import NoSuchField, Outcome
 from tilekit.ascendc.context import RuntimeAttrs, TilingContext
+from tilekit.ascendc.cube_rules import MAX_BLOCKS
 from tilekit.ascendc.deadline import Overdue, within
 from tilekit.ascendc.logs import watched
 from tilekit.ascendc.native.library import NativeFunction, Trace, last_lines
@@ -37,7 +38,6 @@ from tilekit.sim.report import Report, advice
 
 CAPACITY = 4096
 CHECK_SECONDS = 60  # a check may simulate the kernel, so it gets longer than the tiling function
-MAX_BLOCKS = 65_535
 MAX_EXECUTED = 2**22  # elements; a larger plan is only built
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilekit.ascendc import cube_rules
 from tilekit.ascendc.context import Tensor, TilingContext, element_bits
 from tilekit.ascendc.enums import CubeFormat, Format, TPosition
 from tilekit.ascendc.matmul import MultiCoreMatmulTiling
@@ -10,7 +11,6 @@ from tilekit.errors import TilekitError
 
 _DTYPE_OF_BITS = {8: "int8", 16: "float16", 32: "float32"}
 _OPERAND_TYPES = "DT_FLOAT", "DT_FLOAT16", "DT_BF16", "DT_INT8"
-_MOST_BLOCKS = 2**16 - 1
 
 
 def broken_without_tiler(context: TilingContext, tiling: TCubeTiling) -> list[str]:
@@ -25,7 +25,7 @@ def broken_without_tiler(context: TilingContext, tiling: TCubeTiling) -> list[st
         tiler.SetBType(TPosition.GM, CubeFormat.ND, dtype)
         tiler.SetBiasType(TPosition.GM, CubeFormat.ND, "float16")  # the narrowest, since the tiling does not say
         try:
-            verdicts.append(tiler.broken_rules(tiling))
+            verdicts.append(cube_rules.broken(tiler._problem().on_cube_alone(), tiling.to_dict(), strict=False))
         except TilekitError:
             return [f"R1: M, N, Ka and Kb must be at least 1, but they are {_stored(tiling)}."]
     return min(verdicts, key=len)
@@ -55,7 +55,7 @@ def _stored(tiling: TCubeTiling) -> tuple[int, int, int, int]:
 
 def _tiler_of_shape(context: TilingContext, tiling: TCubeTiling) -> MultiCoreMatmulTiling:
     tiler = MultiCoreMatmulTiling(context.platform)
-    tiler.SetDim(_MOST_BLOCKS)
+    tiler.SetDim(cube_rules.MAX_BLOCKS)
     tiler.SetOrgShape(*_stored(tiling))
     tiler.SetShape(-1, -1, min(tiling.Ka, tiling.Kb))
     tiler.EnableMultiCoreSplitK(True)

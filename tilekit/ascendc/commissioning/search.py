@@ -12,10 +12,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tilekit.ascendc.commissioning.bench import CAPACITY, MAX_BLOCKS, Bench, seconds_in
+from tilekit.ascendc.commissioning.bench import CAPACITY, Bench, seconds_in
 from tilekit.ascendc.commissioning.case import MAX_ELEMENTS, Case, changed, extents, free_names, operands, with_dtypes
 from tilekit.ascendc.commissioning.checks import Check
 from tilekit.ascendc.commissioning.outcome import Outcome
+from tilekit.ascendc.cube_rules import MAX_BLOCKS
 from tilekit.ascendc.logs import warn
 from tilekit.ascendc.native.definition import OPTIONAL
 from tilekit.ascendc.platform import PlatformAscendC

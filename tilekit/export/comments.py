@@ -1,0 +1,21 @@
+"""Text for the comments of generated source."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+
+from tilekit.sim.plan import Plan
+
+# A line break ends a comment. In C++ a backslash, or the trigraph ??/, at a line's end swallows the next line.
+_UNSAFE = re.compile(r"[\\?\x00-\x1f\x7f]")
+
+
+def comment(text: str, start: str = "// ") -> str:
+    """`text` as comment lines, whatever names of the user's it holds."""
+    return textwrap.fill(_UNSAFE.sub(" ", text), 120, initial_indent=start, subsequent_indent=start)
+
+
+def prediction(plan: Plan) -> str:
+    state = plan.l2_state if isinstance(plan.l2_state, str) else "partly warm"
+    return f"{plan.time_us:,.2f} us predicted (evidence: {plan.evidence}; L2 {state})"
