@@ -15,7 +15,7 @@ import tilekit as tk
 CORPUS = Path(__file__).with_name("corpus")
 CASES = {row["file"]: row for row in csv.DictReader((CORPUS / "cases.csv").read_text().splitlines())}
 VALUES = json.loads((CORPUS / "values.json").read_text())
-MLIR_OPT = shutil.which("mlir-opt-19") or shutil.which("mlir-opt")
+MLIR_OPT = shutil.which("mlir-opt-19") or shutil.which("mlir-opt-22") or shutil.which("mlir-opt")
 
 
 def assert_values(name, outputs):

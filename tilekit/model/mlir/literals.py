@@ -57,7 +57,8 @@ def _number(word: str, dtype: np.dtype) -> float:
     if word in ("true", "false"):
         return word == "true"
     if dtype.kind in "iub":
-        return int(word, 16 if "x" in word else 10)
+        bits = int(word, 16 if "x" in word else 10) % 256**dtype.itemsize  # 255 and -1 are the same i8
+        return np.frombuffer(bits.to_bytes(dtype.itemsize, "little"), dtype)[0]
     if word.startswith("0x"):
         return float(np.frombuffer(int(word, 16).to_bytes(dtype.itemsize, "little"), dtype)[0])
     return float(word)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tilekit.model.builder import Builder
 from tilekit.model.mlir.ir import Affine, Statement
-from tilekit.model.mlir.scalars import scalar_op
+from tilekit.model.mlir.scalars import converted, scalar_op
 from tilekit.model.node import Node, is_float
 
 Maps = Sequence[Sequence[Affine]]
@@ -18,12 +18,14 @@ _PRODUCTS = {
     **{"batch_matmul_transpose_b": "bmk bnk bmn", "batch_reduce_matmul": "bmk bkn mn", "vecmat": "k kn n"},
     **{"batch_matvec": "bmk bk bm", "batch_vecmat": "bk bkn bn", "dot": "k k ", "mmt4d": "mkpr nkqr mnpq"},
 }
-_FUNCTIONS = {
-    **{"sub": "subtract", "mul": "multiply", "div": "divide", "powf": "power", "negf": "negative", "abs": "absolute"},
-    **{"max": "maximum", "min": "minimum", "max_signed": "maximum", "min_signed": "minimum", "select": "where"},
-    **{name: name for name in ("add", "exp", "log", "ceil", "floor", "sqrt", "square", "tanh", "erf", "reciprocal")},
+_FUNCTIONS = {  # as ops on floats, on integers, and on i1 where that differs
+    **{"add": ("addf", "addi", "ori"), "sub": ("subf", "subi"), "mul": ("mulf", "muli", "andi")},
+    **{"div": ("divf", "divsi"), "div_unsigned": ("", "divui"), "negf": ("negf", ""), "select": ("select", "select")},
+    **{f"{end}{sign}": (f"{end}imumf", f"{end}si") for end in ("max", "min") for sign in ("", "_signed")},
+    **{f"{end}_unsigned": (f"{end}imumf", f"{end}ui") for end in ("max", "min")},
 }
-_WINDOWED = re.compile(r"(conv|depthwise_conv)_\dd_([a-z]+)_([a-z]+)|pooling_([a-z]+)_(sum|max|min)")
+_MATH = ("abs", "exp", "log", "ceil", "floor", "round", "sqrt", "rsqrt", "tanh", "erf", "powf", "square", "reciprocal")
+_WINDOWED = re.compile(r"(conv|depthwise_conv)_\dd_([a-z]+)_([a-z]+)|pooling_([a-z]+)_(sum|(?:max|min)(?:_unsigned)?)")
 
 
 def maps_of(statement: Statement) -> Maps | None:
@@ -45,7 +47,7 @@ def maps_of(statement: Statement) -> Maps | None:
         return [every] * count + [[axis for axis in every if axis not in given["dimensions"]]] * count
     if found := _WINDOWED.fullmatch(name):
         return _window_maps(statement, found)
-    if name in ("fill", "copy", "map", "rsqrt", "round", *_FUNCTIONS) or name.startswith(("elementwise", "elemwise")):
+    if name in ("fill", "copy", "map", *_MATH, *_FUNCTIONS) or name.startswith(("elementwise", "elemwise")):
         return [range(len(operand.shape)) for operand in statement.operands]
     return None
 
@@ -70,27 +72,38 @@ def _window_maps(statement: Statement, found: re.Match[str]) -> Maps:
     return [reads, list(map(number, window)), list(map(number, result))]
 
 
+def _function(b: Builder, name: str, args: Sequence[Node], dtype: str) -> Node | None:
+    """One of linalg's own functions, which picks its op by the type."""
+    if name in ("square", "reciprocal"):
+        return b.map(name, args, dtype)
+    if name in _FUNCTIONS:
+        on_floats, *on_integers = _FUNCTIONS[name]
+        op = on_floats if is_float(dtype) else on_integers[-1 if dtype == "bool" else 0]
+        return scalar_op(b, f"arith.{op}", args, dtype)
+    return scalar_op(b, "math.absf" if name == "abs" else f"math.{name}", args, dtype)
+
+
 def body_of(statement: Statement, b: Builder) -> Body:
     """The function from one element of each operand to the element that is yielded."""
     name, given = statement.name.removeprefix("linalg."), statement.attributes
     function = given.get("kind") or given.get("fun") or name
+    unsigned = given.get("cast") == "cast_unsigned" or name.endswith("_unsigned")
 
     def body(args: list[Node]) -> list[Node]:
         *inputs, held = args
         if "body" in given:  # the short form; a reduction's accumulator comes first
             result = scalar_op(b, given["body"], [held, *inputs] if name == "reduce" else inputs, held.dtype)
         elif name in ("fill", "copy", "transpose", "broadcast"):
-            result = b.cast(inputs[0], held.dtype)
+            result = converted(b, inputs[0], held.dtype, unsigned)
         elif name.startswith("pooling"):
-            result = b.map(_FUNCTIONS.get(name[-3:], "add"), [held, b.cast(inputs[0], held.dtype)])
+            combine = name.split("_", 2)[2].replace("sum", "add")
+            result = _function(b, combine, [held, converted(b, inputs[0], held.dtype, unsigned)], held.dtype)
         elif name in (*_PRODUCTS, "contract") or "conv_" in name:
-            if given.get("cast") == "cast_unsigned":
-                inputs = [b.cast(x, f"u{x.dtype}") if x.dtype.startswith("int") else x for x in inputs]
-            result = b.map("add", [held, b.map("multiply", [b.cast(x, held.dtype) for x in inputs])])
-        elif function in _FUNCTIONS and (function != "div" or is_float(held.dtype)):
-            result = b.map(_FUNCTIONS[function], inputs, held.dtype)
+            factors = [converted(b, x, held.dtype, unsigned) for x in inputs]
+            result = b.map("add", [held, b.map("multiply", factors)])
         else:
-            result = scalar_op(b, "arith.divsi" if function == "div" else f"math.{function}", inputs, held.dtype)
+            operands = [converted(b, x, held.dtype, unsigned) for x in inputs] if "elemwise" in name else inputs
+            result = _function(b, function, operands, held.dtype)
         if result is None:
             raise ValueError(f"its function {given.get('body', function)} is not known")
         return [result]

@@ -144,6 +144,8 @@ class Reader:
             value = self.run(statement.blocks[0], []) if name == "tensor.pad" else []
             result = tensor_op(b, statement, args + value)
         elif name.startswith(("arith.", "math.")):
+            if given.get("roundingmode"):
+                raise TilekitError("tilekit rounds only to the nearest even value. Remove the rounding mode.")
             result = scalar_op(b, name, args, dtype, given.get("predicate"))
             if name == "arith.cmpi" and all(arg.op == "scalar" for arg in args):
                 self._compared[statement.results[0]] = tuple(arg.detail for arg in args)

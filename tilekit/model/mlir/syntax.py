@@ -25,6 +25,7 @@ _SETTING = re.compile(r"(indexing_maps|dimensions|permutation|attrs|kind|cast)\s
 _SHORT_BODY = re.compile(r"\{\s*(\w+\.\w+)\s*(\{[^{}]*\})?\s*\}")
 _WORD_IN_BRACKETS = re.compile(r"(?:dimension\(|<)\s*(\w+)\s*[)>]")
 _FLAGS = re.compile(r"(fastmath|overflow)<[\w, ]*>|(exact|nneg|to_nearest_\w+|downward|upward|toward_zero)\b")
+_ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 _GENERIC_FORM = "If it is valid, print the file with mlir-opt --mlir-print-op-generic and load that."
 
 
@@ -148,8 +149,13 @@ class _Parser(Parser):
             attributes["predicate"] = builtin.StringAttr(self.parse_identifier())
             self.parse_punctuation(",")
         operands = self._operands()
-        while self._take(_FLAGS):
-            pass
+        if name == "math.clampf" and self.parse_optional_keyword("to"):
+            self.parse_punctuation("[")
+            operands += self._operands()
+            self.parse_punctuation("]")
+        while flag := self._take(_FLAGS):
+            if flag[0] in _ROUNDING_MODES:
+                attributes["roundingmode"] = builtin.IntegerAttr(_ROUNDING_MODES.index(flag[0]), 32)
         self.parse_optional_attr_dict()
         self.parse_punctuation(":")
         types = self._types()
