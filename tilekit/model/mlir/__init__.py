@@ -19,20 +19,24 @@ MAX_BYTES = 512 * 2**20
 def _source(path_or_text: PathLike) -> tuple[str, str]:
     """The text, and what to call it in errors."""
     need("xdsl", "mlir")
-    if isinstance(path_or_text, str) and ("\n" in path_or_text or "func.func" in path_or_text or not path_or_text):
+    if isinstance(path_or_text, str) and (
+        "\n" in path_or_text or ".func " in path_or_text or "func.func" in path_or_text or not path_or_text
+    ):
         if len(path_or_text) > MAX_BYTES:
             raise TilekitError(f"The MLIR is over the limit of {MAX_BYTES:,} bytes. Elide its weights.")
         return path_or_text, "the MLIR"
     return read_text(path_or_text, "MLIR file", MAX_BYTES), os.fspath(path_or_text)
 
 
-def load(path_or_text: PathLike) -> Model:
-    """The function ``@main``, or else the first public one, as a model.
+def load(path_or_text: PathLike, function: str | None = None) -> Model:
+    """One function as a model.
 
     Parameters
     ----------
     path_or_text : path or str
         Linalg on tensors, in custom or generic form. Dynamic sizes are bound by `Model.bind` or by the inputs.
+    function : str, optional
+        Its name; by default ``main``, or else the first public one.
 
     Examples
     --------
@@ -49,7 +53,7 @@ def load(path_or_text: PathLike) -> Model:
     from tilekit.model.mlir.reader import model_of
     from tilekit.model.mlir.syntax import parse
 
-    return model_of(parse(text, origin))
+    return model_of(parse(text, origin), None if function is None else str(function).removeprefix("@"))
 
 
 def raise_softmax(text: PathLike) -> Raised:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilekit.errors import TilekitError
 
@@ -32,7 +32,10 @@ class Block:
 
 @dataclass(eq=False)
 class Statement:
-    """One op, which lies from `start` to `end` in the text."""
+    """One op, which lies from `start` to `end` in the text.
+
+    If its syntax is not known, the attribute "unreadable" holds where and why, and the rest was read loosely.
+    """
 
     name: str
     operands: list[Value]
@@ -50,14 +53,32 @@ class Statement:
                 yield from inner.walk()
 
 
+class Damage(NamedTuple):
+    """A function, or a part of a split file, that could not be parsed even loosely."""
+
+    start: int
+    end: int
+    position: int
+    cause: str
+
+
 @dataclass(eq=False)
 class Module:
+    """Each of `functions` comes with the symbols that it can see."""
+
     text: str
     origin: str
-    functions: dict[str, Statement] = field(default_factory=dict)
+    functions: dict[Statement, dict[str, Statement]] = field(default_factory=dict)
+    damaged: list[Damage] = field(default_factory=list)
 
     def line(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
+
+    def unparsed(self, position: int, cause: str, name: str = "") -> TilekitError:
+        return TilekitError(
+            f"Line {self.line(position)} of {self.origin} cannot be parsed{name and f', in {name}'}: {cause:.300}. "
+            "If it is valid, print the file with mlir-opt --mlir-print-op-generic and load that."
+        )
 
     def refusal(self, statement: Statement, cause: object) -> TilekitError:
         return TilekitError(f"Line {self.line(statement.start)} of {self.origin}, {statement.name}: {cause}")

@@ -21,7 +21,7 @@ MAX_NESTING = 64
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _PIECES = re.compile(
     rf"{_STRING}|(?P<remark>//[^\n]*+|\{{-\#.*?\#-\}})|(?P<location>(?:\#[\w.$-]++\s*+=\s*+)?\bloc\()"
-    r"|\b(?P<kind>dense|dense_resource)<(?P<payload>[^<>]*+)>\s*+:\s*+(?P<type>(?:tensor|vector)<[^<>]*+>)"
+    r"|\b(?P<kind>dense|dense_resource)<(?P<payload>[^<>]*+)>\s*+:\s*+(?P<type>(?:tensor|vector)<[^<>]*+>|![\w.$]++)"
     r"|\b(?P<bits>0x[0-9A-Fa-f]++)\s*+:\s*+(?P<float>b?f\d\d)\b|(?P<open>[({\[])|(?P<close>[)}\]])",
     re.DOTALL,
 )
@@ -72,7 +72,7 @@ class Masked(NamedTuple):
     locations: dict[int, int]
 
 
-def masked(text: str, origin: str) -> Masked:
+def masked(text: str, origin: str, lines_before: int) -> Masked:
     resources = text[text.rfind("{-#") :] if "{-#" in text else ""
     # A blob's first four bytes are its alignment.
     blobs = dict(re.findall(r'(?<![\w.$-])([\w.$-]++)"?:\s*+"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"', resources))
@@ -82,7 +82,7 @@ def masked(text: str, origin: str) -> Masked:
         position, stand_in = found.end(), ""
         depth += bool(found["open"]) - bool(found["close"])
         if depth > MAX_NESTING:
-            line = text.count("\n", 0, position) + 1
+            line = lines_before + text.count("\n", 0, position) + 1
             raise TilekitError(f"Line {line} of {origin} nests deeper than the limit of {MAX_NESTING}. Flatten it.")
         if found["location"]:
             position = locations[found.start()] = _closing(text, position)

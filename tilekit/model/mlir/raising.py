@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilekit.errors import TilekitError
 from tilekit.model.meaning import ancestry
 from tilekit.model.mlir.ir import Block, Module, Statement, Value
 from tilekit.model.mlir.reader import read_unbound
@@ -57,11 +58,12 @@ class _Function:
 
     def __init__(self, module: Module, function: Statement, fresh: Iterator[str]) -> None:
         self.text, self.function, self.fresh = module.text, function, fresh
-        self.reader, self.primes = reader, _ = read_unbound(module, function, lenient=True)
+        self.reader, self.primes = reader, _ = read_unbound(module, function, module.functions[function], lenient=True)
         self.edits: list[tuple[int, int, str]] = []
         self.matches: list[tuple[int, str, int, bool]] = []
         self.uses = collections.Counter(value for each in function.walk() for value in each.operands)
         effects = [each for each in reader.statements if not each.name.startswith(_PURE)]
+        effects += [inner for each in reader.unread if each.name.startswith(_PURE) for inner in each.walk()]
         kept = [reader.values[value].name for each in effects for value in each.operands if value in reader.values]
         live = {node.name for node in ancestry(reader.b.nodes, kept + [node.name for node in reader.outputs])}
         found, missed = find(reader.b.nodes, live, reader.doubts)
@@ -133,7 +135,13 @@ class _Function:
 
 def raised(module: Module) -> Raised:
     fresh = fresh_names(module.text)
-    functions = [_Function(module, function, fresh) for function in module.functions.values()]
+    functions, misses = [], [(each.position, "reading", each.cause) for each in module.damaged]
+    for function in module.functions:
+        try:
+            functions.append(_Function(module, function, fresh))
+        except TilekitError as error:
+            misses.append((function.start, "reading", str(error)))
+    misses += [miss for function in functions for miss in function.misses]
     parts, done = [], 0
     for start, end, new in sorted(edit for function in functions for edit in function.edits):
         if start >= done:  # a renamed use may lie inside an op that is gone
@@ -143,9 +151,5 @@ def raised(module: Module) -> Raised:
     return Raised(
         "".join(parts) + module.text[done:],
         tuple(Match(*rest, bisect.bisect(breaks, start) + 1) for each in functions for start, *rest in each.matches),  # type: ignore[call-arg, arg-type]
-        tuple(
-            NearMiss(bisect.bisect(breaks, at) + 1, check, why)
-            for each in functions
-            for at, check, why in sorted(each.misses)
-        ),
+        tuple(NearMiss(bisect.bisect(breaks, at) + 1, check, why) for at, check, why in sorted(misses)),
     )

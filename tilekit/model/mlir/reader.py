@@ -8,43 +8,88 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tilekit.errors import TilekitError
+from tilekit.errors import TilekitError, unknown
 from tilekit.model.builder import Builder, SizeMismatch
-from tilekit.model.mlir import named
+from tilekit.model.mlir import harness, named
 from tilekit.model.mlir.ir import Block, Module, Statement, Value
 from tilekit.model.mlir.literals import Literal
 from tilekit.model.mlir.loops import Nest, affine_node
+from tilekit.model.mlir.packing import PACKS, packing_op
 from tilekit.model.mlir.scalars import scalar_op
+from tilekit.model.mlir.scans import SCANS, scan_op
 from tilekit.model.mlir.tensors import tensor_op
 from tilekit.model.model import Model, Unbound, finish
 from tilekit.model.node import Node, Shape, Tensor
 
 MAX_CALL_DEPTH = 32
 MAX_STATEMENTS = 1_000_000
+MAX_READINGS = 1000
 DIVISIBLE = 192  # stand-ins can be halved, or split into heads
 _ADVICE = "Lower it to linalg.generic, for example with mlir-opt --linalg-generalize-named-ops."
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, StopIteration)
+_READ_LOOSELY = (*PACKS, *SCANS, "func.call", "func.return", "bufferization.materialize_in_destination")
+_HARNESS = ("util.", "flow.", "hal.", "ml_program.", "iree_tensor_ext.", "tm_tensor.", "iree_linalg_ext.")
 
 
 class _Located(TilekitError):
-    """A refusal that already names its line."""
+    """A refusal that already names its line. One that is not `fatal` matters only if the op's results are needed."""
 
     sizes: tuple[int, ...] = ()
+    fatal = False
+
+
+class StandIns:
+    """The sizes that stand in for dynamic ones, by their value and axis."""
+
+    def __init__(self, function: Statement) -> None:
+        static = {size for each in function.walk() for value in each.results for size in value.shape if size}
+        odd = (n for n in itertools.count(10_007, 2) if all(n % d for d in range(3, 200, 2)))
+        self._supply = (n for n in odd if all(size % n for size in static))
+        self._sizes: dict[tuple[Value, int], int] = {}
+        self.primes: list[int] = []
+
+    def shape_of(self, value: Value) -> Shape:
+        for axis, size in enumerate(value.shape):
+            if not size and (value, axis) not in self._sizes:
+                self.primes.append(next(self._supply))
+                self._sizes[value, axis] = self.primes[-1] * DIVISIBLE
+        return tuple(size or self._sizes[value, axis] for axis, size in enumerate(value.shape))
+
+    def unify(self, sizes: Sequence[int]) -> bool:
+        """Make two sizes equal, if one of them is still free."""
+        free = [size for size in sizes if size % DIVISIBLE == 0 and size // DIVISIBLE in self.primes]
+        free = [size for size in free if size in self._sizes.values()]
+        if not free or len(set(sizes)) != 2:
+            return False
+        other = sum(sizes) - max(free)
+        self._sizes = {place: other if size == max(free) else size for place, size in self._sizes.items()}
+        return True
 
 
 class Reader:
-    """With `lenient`, an op that is not known gives opaque values instead of a refusal."""
+    """With stand-ins for `opaque` shapes it is lenient: an op that is not known gives opaque values."""
 
-    def __init__(self, module: Module, function: Statement, shapes: Sequence[Shape], lenient: bool = False) -> None:
-        self.module, self.lenient, self.shapes = module, lenient, shapes
+    def __init__(
+        self,
+        module: Module,
+        function: Statement,
+        symbols: Mapping[str, Statement],
+        shapes: Sequence[Shape],
+        opaque: StandIns | None = None,
+    ) -> None:
+        self.module, self.symbols, self.opaque, self.lenient = module, symbols, opaque, opaque is not None
         self.b, self.block = Builder(), function.blocks[0]
         self.values: dict[Value, Node] = {}
         self.statements: list[Statement] = [function]  # by the number that nodes carry
+        self.unread: list[Statement] = []
         self.doubts: dict[str, str] = {}
         self.from_sizes: set[str] = set()  # scalars that were worked out from dynamic sizes
         self.extra_inputs: list[str] = []
+        self._failures: dict[Value, _Located] = {}
+        self._sinks: list[Statement] = []
+        self._globals: dict[Statement, Node] = {}
         self._compared: dict[Value, tuple[int, ...]] = {}
         self._nest: Nest | None = None
         self._depth = 0
@@ -52,9 +97,11 @@ class Reader:
             self.b.input(value.name[1:], shape, value.dtype or "bool")
             for value, shape in zip(self.block.arguments, shapes)
         ]
-        if len(function.blocks) > 1 and not lenient:
+        if len(function.blocks) > 1 and not self.lenient:
             raise module.refusal(function, "it branches between blocks. Export a function with one block.")
         self.outputs = self.run(self.block, self.inputs)
+        if not self.outputs and not self.lenient:
+            self.outputs = [self._operands(sink, sink.operands[:1])[0] for sink in self._sinks]
 
     def run(self, block: Block, arguments: Sequence[Node]) -> list[Node]:
         """The values that the block yields."""
@@ -63,18 +110,42 @@ class Reader:
             if self._nest is None:
                 self.b.statement = len(self.statements)
                 self.statements.append(statement)
+            if len(self.statements) > MAX_STATEMENTS or self._depth > MAX_CALL_DEPTH:
+                limit = f"calls may nest {MAX_CALL_DEPTH} deep and expand to {MAX_STATEMENTS:,} ops"
+                failure = self._located(statement, ValueError(limit))
+                failure.fatal = True
+                raise failure
+            if statement.name.endswith((".yield", ".return")) or statement.name == "return":
+                return self._operands(statement, statement.operands)
+            if harness.is_sink(statement) and statement.operands:
+                self._sinks.append(statement)
             try:
-                args = [self.values[value] for value in statement.operands]
-                if statement.name.endswith((".yield", ".return")):
-                    return args
-                results = self._checked(statement, args)
+                results = self._checked(statement, self._operands(statement, statement.operands))
             except _MALFORMED as error:
                 failure = self._located(statement, error)
-                if not self.lenient or self._nest is not None or failure.sizes:
+                if self._nest is not None or failure.sizes or failure.fatal:
                     raise failure from error
-                results = self._opaque(statement)
+                self.unread.append(statement)
+                results = self._opaque(statement, self.opaque) if self.opaque else []
+                self._failures |= dict.fromkeys(statement.results[len(results) :], failure)
+            else:
+                for value in statement.results:  # a function may be called again, with arguments that it can take
+                    self._failures.pop(value, None)
             self.values.update(zip(statement.results, results))
         return []
+
+    def _operands(self, statement: Statement, operands: Sequence[Value]) -> list[Node]:
+        given = statement.attributes
+        is_read = given.get("is_whole") and statement.name.startswith((*_READ_LOOSELY, *_HARNESS, "check."))
+        if "unreadable" in given and not is_read and not (self.lenient and not statement.results):
+            raise _Located(str(self.module.unparsed(*given["unreadable"], statement.name)))
+        for value in operands:
+            if value in self._failures:
+                raise self._failures[value]
+            if value not in self.values:
+                cause = f"tilekit cannot take {value.type_text}. Export it as linalg on tensors."
+                raise self._located(statement, TilekitError(cause))
+        return [self.values[value] for value in operands]
 
     def _located(self, statement: Statement, error: Exception) -> _Located:
         if isinstance(error, _Located):
@@ -89,17 +160,21 @@ class Reader:
         failure.sizes = getattr(error, "sizes", ())
         return failure
 
-    def _opaque(self, statement: Statement) -> list[Node]:
-        def unknown(value: Value) -> Node:
-            return self.b.add("input", (), [size or 7919 * DIVISIBLE for size in value.shape], value.dtype or "bool")
+    def _opaque(self, statement: Statement, stand_ins: StandIns) -> list[Node]:
+        def anything(value: Value) -> Node:
+            return self.b.add("input", (), stand_ins.shape_of(value), value.dtype or "bool")
 
         for block in statement.blocks if not statement.name.startswith("linalg.") else ():
-            self.run(block, list(map(unknown, block.arguments)))
-        return list(map(unknown, statement.results))
+            try:
+                self.run(block, list(map(anything, block.arguments)))
+            except _Located as error:  # from a terminator that uses a value of another block
+                if error.sizes or error.fatal:
+                    raise
+        return list(map(anything, statement.results))
 
     def _checked(self, statement: Statement, args: list[Node]) -> list[Node]:
-        if len(self.statements) > MAX_STATEMENTS or self._depth > MAX_CALL_DEPTH:
-            raise ValueError(f"calls may nest {MAX_CALL_DEPTH} deep and expand to {MAX_STATEMENTS:,} ops")
+        if not self.lenient and (results := self._around(statement, args)) is not None:
+            return results
         for value in (*statement.operands, *statement.results):
             if value.dtype is None:
                 raise TilekitError(f"tilekit has no type {value.type_text}. Use tensors of floats or integers.")
@@ -119,17 +194,18 @@ class Reader:
         dtype = str(statement.results[0].dtype) if statement.results else ""
         result = None
         if name == "arith.constant":
-            result = self._constant(statement, dtype)
+            result = self._constant(given["value"], statement.results[0])
         elif name == "cf.assert":
             if args[0].op == "scalar" and not args[0].detail:
                 sizes = self._compared.get(statement.operands[0], ())
                 raise SizeMismatch(f"Its check fails: {given.get('msg')}.", *sizes)
             return []
         elif name == "func.call" and not self.lenient:
-            self._depth += 1
-            results = self.run(self.module.functions[given["callee"]].blocks[0], args)
-            self._depth -= 1
-            return results
+            return self._call(given["callee"], args)
+        elif name in PACKS:
+            result = packing_op(b, statement, args)
+        elif name in SCANS and not self.lenient:
+            return scan_op(b, statement, args, functools.partial(self.run, statement.blocks[0]))
         elif name == "scf.if" and args[0].op == "scalar" and not self.lenient:
             return self.run(statement.blocks[not args[0].detail], [])
         elif name == "affine.apply":
@@ -149,16 +225,55 @@ class Reader:
             result = scalar_op(b, name, args, dtype, given.get("predicate"))
             if name == "arith.cmpi" and all(arg.op == "scalar" for arg in args):
                 self._compared[statement.results[0]] = tuple(arg.detail for arg in args)
+        if result is None and "unreadable" in given:
+            raise _Located(str(self.module.unparsed(*given["unreadable"], name)))
         if result is None:
             raise TilekitError(f"tilekit does not know what this op computes. {_ADVICE}")
         return [result]
 
-    def _constant(self, statement: Statement, dtype: str) -> Node:
-        value, (result,) = statement.attributes["value"], statement.results
+    def _call(self, name: str, args: list[Node]) -> list[Node]:
+        callee = self.symbols.get(name)
+        if callee is None or len(callee.blocks) != 1:
+            raise ValueError(f"@{name} has no body in this module, or has one that branches")
+        self._depth += 1
+        try:
+            return self.run(callee.blocks[0], args)
+        finally:
+            self._depth -= 1
+
+    def _around(self, statement: Statement, args: list[Node]) -> list[Node] | None:
+        """The ops of a compiler's harness. Raising leaves them opaque, so that none is bypassed."""
+        name, given = statement.name, statement.attributes
+        if name in harness.CONSTANTS and given.get("value") is not None:
+            return [self._constant(given["value"], statement.results[0])]
+        if name in harness.GLOBAL_LOADS:
+            return [self._global(harness.global_name(statement), statement.results[0])]
+        if name == "flow.dispatch.region":
+            return self.run(statement.blocks[0], [])
+        return harness.harness_op(self.b, statement, args)
+
+    def _global(self, name: str, result: Value) -> Node:
+        """One that may change, or whose value the file leaves out, is an input."""
+        stores = (each for statement in self.unread for each in statement.walk() if each.name in harness.GLOBAL_STORES)
+        if any(name == harness.global_name(each) for each in stores):
+            raise ValueError(f"it loads @{name} after a store to it")
+        definition = self.symbols[name]
+        if definition not in self._globals:
+            given, head = definition.attributes, self.module.text[definition.start : definition.start + 60]
+            is_fixed = "is_mutable" not in given and "mutable" not in head.split()
+            value = given.get("value", given.get("initial_value")) if is_fixed else None
+            self._globals[definition] = self._constant(Literal(None, "") if value is None else value, result)
+        return self._globals[definition]
+
+    def _constant(self, value: Literal | float | None, result: Value) -> Node:
+        dtype = str(result.dtype)
+        if value is None or (result.shape and not isinstance(value, Literal)):
+            raise ValueError("its value is of a kind that is not known")
         if not isinstance(value, Literal):
             return self.b.scalar(value, dtype)
         if value.payload is not None:
-            return self.b.constant(value.array())
+            is_alias = value.type_text.startswith("!")
+            return self.b.constant((value._replace(type_text=result.type_text) if is_alias else value).array())
         self.extra_inputs.append(f"elided_{len(self.extra_inputs)}")  # a weight that the file leaves out
         return self.b.input(self.extra_inputs[-1], Tensor(result.shape, dtype).shape, dtype)
 
@@ -178,32 +293,19 @@ class Reader:
         return results
 
 
-def _primes(function: Statement) -> list[int]:
-    """One for each dynamic size of the arguments, dividing no static size."""
-    wanted = sum(value.shape.count(None) for value in function.blocks[0].arguments)
-    static = {size for each in function.walk() for value in each.results for size in value.shape if size}
-    primes = (n for n in itertools.count(10_007, 2) if all(n % d for d in range(3, 200, 2)))
-    return list(itertools.islice((n for n in primes if all(size % n for size in static)), wanted))
-
-
-def read_unbound(module: Module, function: Statement, lenient: bool = False) -> tuple[Reader, list[int]]:
+def read_unbound(
+    module: Module, function: Statement, symbols: Mapping[str, Statement], lenient: bool = False
+) -> tuple[Reader, list[int]]:
     """The function with stand-ins for its dynamic sizes, and their primes."""
-    primes = _primes(function)
-    stand_ins = [prime * DIVISIBLE for prime in primes]
-    supply = iter(stand_ins)
-    shapes = [
-        tuple(next(supply) if size is None else size for size in each.shape) for each in function.blocks[0].arguments
-    ]
-    while True:
+    stand_ins = StandIns(function)
+    for _ in range(MAX_READINGS):
+        shapes = list(map(stand_ins.shape_of, function.blocks[0].arguments))
         try:
-            return Reader(module, function, shapes, lenient), primes
+            return Reader(module, function, symbols, shapes, stand_ins if lenient else None), stand_ins.primes
         except _Located as error:
-            free = [size for size in error.sizes if size in stand_ins]
-            if not free or len(set(error.sizes)) != 2:
+            if not stand_ins.unify(error.sizes):
                 raise TilekitError(str(error)) from error
-            stand_ins.remove(max(free))
-            other = sum(error.sizes) - max(free)
-            shapes = [tuple(other if size == max(free) else size for size in shape) for shape in shapes]
+    raise module.refusal(function, f"it ties over {MAX_READINGS} dynamic sizes together. Export it with static shapes.")
 
 
 def _finished(reader: Reader, unbound: Unbound | None = None) -> Model:
@@ -211,22 +313,32 @@ def _finished(reader: Reader, unbound: Unbound | None = None) -> Model:
     return finish(reader.b, inputs, [node.name for node in reader.outputs], unbound)
 
 
-def _bound(module: Module, function: Statement, shapes: Sequence[Shape]) -> Model:
+def _bound(module: Module, function: Statement, symbols: Mapping[str, Statement], shapes: Sequence[Shape]) -> Model:
     try:
-        return _finished(Reader(module, function, shapes))
+        return _finished(Reader(module, function, symbols, shapes))
     except _Located as error:
         raise TilekitError(f"The shapes {', '.join(map(str, shapes))} do not suit the model. {error}") from error
 
 
-def model_of(module: Module) -> Model:
-    """The model of ``@main``, or of the first public function."""
-    functions = module.functions
-    public = [each for each in functions.values() if each.attributes.get("sym_visibility") != "private"]
-    function = functions.get("main") or (public or list(functions.values()))[0]
-    for value in function.blocks[0].arguments:
-        if value.dtype is None or 0 in value.shape:
-            raise module.refusal(function, f"tilekit cannot take {value.type_text}. Export it as linalg on tensors.")
-    reader, primes = read_unbound(module, function)
+def _chosen(module: Module, name: str | None) -> Statement:
+    """A damaged part is never passed over if it may hold the function that is meant."""
+    named = [each for each in module.functions if each.attributes.get("sym_name") == (name or "main")]
+    public = [each for each in module.functions if each.attributes.get("sym_visibility") != "private"]
+    for damage in module.damaged if not named else ():
+        is_first = name is None and damage.start < (public or list(module.functions))[0].start
+        if is_first or f"@{name or 'main'}(" in module.text[damage.start : damage.end]:
+            raise module.unparsed(damage.position, damage.cause)
+    if name is not None and not named:
+        raise unknown("function", name, (each.attributes.get("sym_name") for each in module.functions))
+    return (named or public or list(module.functions))[0]
+
+
+def model_of(module: Module, name: str | None) -> Model:
+    """The model of the function with this name, or else of ``@main``, or of the first public function."""
+    chosen = _chosen(module, name)
+    function, symbols = harness.entry_point(chosen), module.functions[chosen]
+    reader, primes = read_unbound(module, function, symbols)
     if not reader.outputs:
         raise module.refusal(function, "it returns nothing. Export it on tensors, before bufferization.")
-    return _finished(reader, Unbound(tuple(primes), functools.partial(_bound, module, function)) if primes else None)
+    bound = functools.partial(_bound, module, function, symbols)
+    return _finished(reader, Unbound(tuple(primes), bound) if primes else None)

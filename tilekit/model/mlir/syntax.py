@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xdsl.context import Context
@@ -13,9 +15,11 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Span
 
 from tilekit.errors import TilekitError
-from tilekit.model.mlir.ir import TYPE_NAMES, Affine, Block, Module, Statement, Value
+from tilekit.model.mlir import loose
+from tilekit.model.mlir.ir import TYPE_NAMES, Affine, Block, Damage, Module, Statement, Value
 from tilekit.model.mlir.literals import Masked, masked
 
 _OURS = ("linalg", "arith", "math")
@@ -26,7 +30,7 @@ _SHORT_BODY = re.compile(r"\{\s*(\w+\.\w+)\s*(\{[^{}]*\})?\s*\}")
 _WORD_IN_BRACKETS = re.compile(r"(?:dimension\(|<)\s*(\w+)\s*[)>]")
 _FLAGS = re.compile(r"(fastmath|overflow)<[\w, ]*>|(exact|nneg|to_nearest_\w+|downward|upward|toward_zero)\b")
 _ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
-_GENERIC_FORM = "If it is valid, print the file with mlir-opt --mlir-print-op-generic and load that."
+_SPLIT = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 
 
 @functools.cache
@@ -47,25 +51,148 @@ class _Parser(Parser):
             if name in ("builtin", "func", "tensor", "scf", "cf", "affine", "memref", "ml_program", "bufferization"):
                 context.register_dialect(name, factory)
         super().__init__(context, source.text)
-        self.source, self.current = source, ""
+        self.source = source
+        self.unreadable: dict[int, tuple[int, str]] = {}  # by an op's start: where its syntax failed, and why
+        self.loose_settings: dict[Operation, dict[str, Any]] = {}
+        self._guessed: set[SSAValue] = set()  # values whose types their first use will tell
         self.spans: dict[Operation, tuple[int, int]] = {}
         self.names: dict[SSAValue, str] = {}
 
+    @contextlib.contextmanager
+    def _restoring_scope(self) -> Iterator[None]:
+        """A region that fails to parse leaves its names behind."""
+        scope, count, state = self.ssa_values, len(self.ssa_values), self._parser_state
+        blocks, forward, dialects = self.blocks, self.forward_block_references, list(state.dialect_stack)
+        try:
+            yield
+        except Exception:
+            self.ssa_values = dict(itertools.islice(scope.items(), count))
+            self.blocks, self.forward_block_references, state.dialect_stack[:] = blocks, forward, dialects
+            raise
+
     def parse_operation(self) -> Operation:
-        start, op = self.pos, super().parse_operation()
+        """An op that cannot be parsed is read loosely. It stops only a function that needs its results."""
+        start = self.pos
+        if start not in self.unreadable:
+            try:
+                with self._restoring_scope():
+                    op = super().parse_operation()
+                    if not loose.BOUNDARY.match(self.source.text, self.pos):
+                        self.raise_error("the op goes on past its end")
+            except Exception as error:  # on text that it does not expect, xDSL raises errors of many kinds
+                self.unreadable[start] = _failure(error, self.pos)
+        if start in self.unreadable:
+            op = self._loose_op(start)
         end = self.pos
         while self.source.text[end - 1].isspace():
             end -= 1
         self.spans[op] = start, self.source.locations.get(end + 1, end)
         return op
 
+    def _loose_op(self, start: int) -> Operation:
+        text, regions, declared = self.source.text, [], set()
+        if not (head := loose.HEAD.match(text, start)):
+            self.raise_error(self.unreadable[start][1], start)
+
+        def read_region(at: int, header: str) -> int | None:
+            """Names that the header is the first to mention are the region's arguments."""
+            new = [name for name in loose.VALUE.finditer(header) if name[1] not in self.ssa_values]
+            first = {name[1]: name for name in reversed(new)}
+            arguments = [self._argument(head.end(), name) for name in new if first[name[1]] is name]
+            with contextlib.suppress(Exception), self._restoring_scope():
+                self._resume_from(at)
+                regions.append(self.parse_region(None if re.match(r"\{\s*\^", text[at : at + 400]) else arguments))
+                declared.update(first)
+                return text.rindex("}", at, self.pos) + 1
+            return None
+
+        end, header = loose.scan(text, head.end(), read_region)
+        settings = loose.settings(header)
+        mentioned = [(name, int(index or 0)) for name, index in loose.VALUE.findall(header) if name not in declared]
+        operands = [self.ssa_values[name][index] for name, index in mentioned if self.ssa_values.get(name, ())[index:]]
+        results = [
+            (name, int(count or 1)) for name, count in re.findall(r"%([\w$.-]+)(?::(\d{1,4}))?", head["results"] or "")
+        ]
+        count = sum(size for _, size in results)
+        types = self._last_types(head.end(), header, count)
+        if count and (literal := self.source.literals.get(settings.get("value", ""))) and not loose.TYPE.search(header):
+            with contextlib.suppress(ParseError):
+                types[-1] = self._type_of(literal.type_text)
+        op = _op_type(_SAME_SYNTAX.get(head["name"], head["name"])).create(
+            operands=operands, result_types=types, regions=regions
+        )
+        self._guessed.update(op.results)
+        supply = iter(op.results)
+        for name, size in results:
+            self._register_ssa_definition(
+                name, list(itertools.islice(supply, size)), Span(start, end, self.lexer.input)
+            )
+        self.loose_settings[op] = settings | {"is_whole": len(operands) == len(mentioned)}
+        self._resume_from(end)
+        return op
+
+    def _argument(self, offset: int, name: re.Match[str]) -> Any:
+        kind = builtin.NoneType()
+        if colon := re.match(r"\s*:\s*", name.string[name.end() : name.end() + 20]):
+            kind = self._type_at(offset + name.end() + colon.end()) or kind
+        return self.Argument(Span(offset + name.start(), offset + name.end(), self.lexer.input), kind)
+
+    def _type_at(self, position: int) -> Any:
+        with contextlib.suppress(Exception):
+            self._resume_from(position)
+            return self.parse_type()
+        return None
+
+    def _type_of(self, text: str) -> Attribute:
+        parser = Parser(self.ctx, text)
+        parser.attribute_aliases = self.attribute_aliases
+        return parser.parse_type()
+
+    def _last_types(self, offset: int, header: str, count: int) -> list[Attribute]:
+        """An op's result types are the last that it writes, in nearly every dialect."""
+        types, done = [builtin.NoneType()] * count, 0
+        for found in loose.TYPE.finditer(header) if count else ():
+            if offset + found.start() >= done and (kind := self._type_at(offset + found.start())) is not None:
+                types.append(kind)
+                done = self.pos
+        return list(types[len(types) - count :])
+
+    def _learn_type(self, value: SSAValue, kind: Attribute) -> None:
+        if value in self._guessed or isinstance(value.type, builtin.NoneType):
+            self._guessed.discard(value)
+            value._type = kind
+
+    def resolve_operand(self, operand: Any, type: Any) -> Any:
+        defined = self.ssa_values.get(operand.operand_name, ())
+        if operand.index >= len(defined):
+            self.raise_error(f"{operand.span.text} is used before it is defined", operand.span)
+        self._learn_type(defined[operand.index], type)
+        return super().resolve_operand(operand, type)
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        attribute = super().parse_optional_attribute()
+        if isinstance(attribute, builtin.UnregisteredAttr) and self.parse_optional_punctuation(":"):
+            self.parse_type()
+        return attribute
+
+    def _parse_alias_def(self) -> None:
+        """An alias that cannot be read stays undefined, and so stops only the ops that use it."""
+        start = self.pos
+        with contextlib.suppress(Exception):
+            super()._parse_alias_def()
+            if loose.BOUNDARY.match(self.source.text, self.pos):
+                return
+        self._resume_from(loose.scan(self.source.text, start + 1, lambda at, header: None).end)
+
     def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Any) -> None:
         super()._register_ssa_definition(name, values, span)
         self.names |= {value: f"%{name}#{n}" if len(values) > 1 else f"%{name}" for n, value in enumerate(values)}
 
     def _get_op_by_name(self, name: str) -> Any:
-        self.current, name = name, _SAME_SYNTAX.get(name, name)
+        name = _SAME_SYNTAX.get(name, name)
         generic = self.source.text[self.pos - 1 : self.pos + 1] == '"('
+        if name in ("linalg.pack", "linalg.unpack") and not generic:
+            self.raise_error("tilekit reads this op loosely")
         if name not in ("builtin.module", "func.func") and (generic or name.split(".")[0] in _OURS):
             return _op_type(name)
         found = super()._get_op_by_name(name)
@@ -99,7 +226,8 @@ class _Parser(Parser):
         operands = self._operands()
         if operands:
             self.parse_punctuation(":")
-            self._types()
+            for operand, kind in zip(operands, self._types()):
+                self._learn_type(operand, kind)
         self.parse_punctuation(")")
         return operands
 
@@ -141,7 +269,7 @@ class _Parser(Parser):
             self.parse_optional_attr_dict()
             value: Any = self.parse_attribute()
             literal = self.source.literals[value.data] if isinstance(value, builtin.StringAttr) else None
-            kind = value.type if literal is None else Parser(self.ctx, literal.type_text).parse_type()
+            kind = value.type if literal is None else self._type_of(literal.type_text)
             return {"attributes": {"value": value}, "result_types": [kind]}
         if name == "linalg.index":
             attributes["dim"] = builtin.IntegerAttr(self.parse_integer(), 64)
@@ -159,6 +287,8 @@ class _Parser(Parser):
         self.parse_optional_attr_dict()
         self.parse_punctuation(":")
         types = self._types()
+        for operand in operands if len(types) == 1 and name != "arith.select" else ():
+            self._learn_type(operand, types[0])
         kind = self.parse_type() if self.parse_optional_keyword("to") else types[0 if name == "math.fpowi" else -1]
         if name.startswith(("arith.cmp", "math.is")):
             kind = builtin.TensorType(builtin.i1, kind.shape) if isinstance(kind, builtin.TensorType) else builtin.i1
@@ -176,8 +306,8 @@ def _affine(expression: Any) -> Affine:
 
 
 class _Converter:
-    def __init__(self, parser: _Parser) -> None:
-        self.parser = parser
+    def __init__(self, parser: _Parser, offset: int) -> None:
+        self.parser, self.offset = parser, offset
         self.values: dict[SSAValue, Value] = {}
         self.types: dict[Attribute, tuple[str, tuple[int | None, ...], str | None]] = {}
 
@@ -218,28 +348,52 @@ class _Converter:
         name = op.op_name.data if isinstance(op, builtin.UnregisteredOp) else op.name
         attributes = {key: self.attribute(each) for key, each in (op.attributes | op.properties).items()}
         operands, results = (list(map(self.value, values)) for values in (op.operands, op.results))
-        return Statement(
-            name, operands, results, attributes, self.blocks(op.regions), *self.parser.spans.get(op, (0, 0))
-        )
+        start, end = self.parser.spans.get(op, (0, 0))
+        if op in self.parser.loose_settings:
+            attributes, (position, cause) = self.parser.loose_settings[op], self.parser.unreadable[start]
+            attributes |= {"sym_name": attributes.get("symbol"), "callee": attributes.get("symbol")}
+            attributes["value"] = self.parser.source.literals.get(attributes.get("value"), attributes.get("value"))
+            attributes["unreadable"] = position + self.offset, cause
+        blocks = self.blocks(op.regions)
+        return Statement(name, operands, results, attributes, blocks, start + self.offset, end + self.offset)
+
+
+def _failure(error: Exception, position: int) -> tuple[int, str]:
+    if isinstance(error, ParseError):
+        return error.span.start, error.msg
+    return position, f"{type(error).__name__}: {error}"
+
+
+def _register(module: Module, container: Statement) -> None:
+    """A function sees the symbols of the module that it stands in."""
+    symbols: dict[str, Statement] = {}
+    for statement in (each for block in container.blocks for each in block.statements):
+        if isinstance(name := statement.attributes.get("sym_name"), str):
+            symbols.setdefault(name, statement)
+        if statement.name != "func.func":
+            _register(module, statement)
+        elif statement.blocks and statement.blocks[0].statements:
+            module.functions[statement] = symbols
+        elif "unreadable" in statement.attributes and "{" in module.text[statement.start : statement.end]:
+            module.damaged.append(Damage(statement.start, statement.end, *statement.attributes["unreadable"]))
 
 
 def parse(text: str, origin: str) -> Module:
-    """The functions of a module, by name."""
-    module, source, parser = Module(text, origin), masked(text, origin), None
-    try:
-        parser = _Parser(source)
-        top = _Converter(parser).statement(parser.parse_module())
-    except Exception as error:  # on damaged text, xDSL raises errors of many kinds
-        located = isinstance(error, ParseError)
-        offset = error.span.start if located else parser.pos if parser else 0  # type: ignore[attr-defined]
-        cause = error.msg if located else f"{type(error).__name__}: {error}"  # type: ignore[attr-defined]
-        near = f", in or after {parser.current}" if parser and parser.current else ""
-        raise TilekitError(
-            f"Line {module.line(offset)} of {origin} cannot be parsed{near}: {cause!s:.300}. {_GENERIC_FORM}"
-        ) from error
-    for statement in top.walk():
-        if statement.name == "func.func" and statement.blocks and statement.blocks[0].statements:
-            module.functions.setdefault(statement.attributes["sym_name"], statement)
+    """The functions of a file, whose parts between ``// -----`` lines are separate modules."""
+    module, lines_before = Module(text, origin), 0
+    cuts = [0, *(found.start() for found in _SPLIT.finditer(text)), len(text)]
+    for start, end in itertools.pairwise(cuts):
+        source, parser = masked(text[start:end], origin, lines_before), None
+        lines_before += text.count("\n", start, end)
+        try:
+            parser = _Parser(source)
+            if source.text.strip():
+                _register(module, _Converter(parser, start).statement(parser.parse_module()))
+        except Exception as error:  # on damaged text, xDSL raises errors of many kinds
+            position, cause = _failure(error, parser.pos if parser else 0)
+            module.damaged.append(Damage(start, end, start + position, cause))
+    if not module.functions and module.damaged:
+        raise module.unparsed(module.damaged[0].position, module.damaged[0].cause)
     if not module.functions:
         raise TilekitError(f"No func.func with a body is in {origin}. Export the model as linalg on tensors.")
     return module

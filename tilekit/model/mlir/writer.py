@@ -88,20 +88,21 @@ class Writer:
         if not any(size % prime == 0 for prime in self.primes):
             return size
         if ("size", size) not in self._written:
-            for value, shape in zip(self.reader.block.arguments, self.reader.shapes):
-                for axis, own in enumerate(shape):
+            for name, value in self.known.items():
+                for axis, own in enumerate(self.reader.b.nodes[name].shape):
                     if (
                         value.shape[axis] is None
                         and own > DIVISIBLE
                         and size % own == 0
                         and own // DIVISIBLE in self.primes
                     ):
+                        self.used.append(value)
                         index = self.add(f"arith.constant {axis} : index", "index").name
                         found = self.add(f"tensor.dim {value.name}, {index} : {value.type_text}", "index")
                         if size > own:
                             found = self.add(f"arith.muli {found.name}, {self._index(size // own)} : index", "index")
                         return self._written.setdefault(("size", size), found).name
-            raise Unwritable("one of its dynamic sizes is no multiple of an argument's")
+            raise Unwritable("one of its dynamic sizes is no multiple of an earlier value's")
         return self._written["size", size].name
 
     def _index(self, size: int) -> str:
@@ -110,10 +111,6 @@ class Writer:
 
     def _empty(self, node: Node) -> Written:
         kind = self.type_of(node.shape, node.dtype)
-        if self.primes and any(
-            size >= 7919 * DIVISIBLE // 4 and isinstance(self._size(size), int) for size in node.shape
-        ):
-            raise Unwritable("one of its dynamic sizes is no multiple of an argument's")
         dynamic = [size for size in map(self._size, node.shape) if isinstance(size, str)]
         return self.add(f"tensor.empty({', '.join(dynamic)}) : {kind}", kind)
 
