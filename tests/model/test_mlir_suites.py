@@ -35,15 +35,14 @@ def doubling(before="", after=""):
 SURROUNDED = {
     "typed alias": '#board = #hal.device.target<"local"> : !hal.device\n' + doubling(),
     "strange alias": "#set = affine_set<(i)[n] : (n - i >= 0)>\n#odd = whatever<1,\n 2>\n" + doubling(),
-    "type alias": f"!v = {V}\n"
-    + doubling("%c = arith.constant dense<2.0> : !v").replace("add ins(%x,", "mul ins(%c,"),
+    "type alias": f"!v = {V}\n" + doubling("%c = arith.constant dense<2.0> : !v").replace("add ins(%x,", "mul ins(%c,"),
     "barrier": doubling(f"%kept = util.optimization_barrier %x : {V}").replace("ins(%x,", "ins(%kept,"),
     "unused unknown op": doubling(f"%a, %b = mine.op %x [1 to 2] : {V}", f"mine.print(%y) : {V}"),
     "other function": doubling() + f"func.func @test(%a: {V}) {{\n  check.expect_eq(%a, %a) : {V}\n  return\n}}",
     "split file": ALIAS + doubling() + "// -----\n" + ALIAS + doubling().replace("@main", "@other"),
     "damaged split": "func.func @bad( {\n// -----\n" + doubling(),
     "script": doubling() + SCRIPT,
-    "executable": "hal.executable private @e {\n hal.executable.variant @v target(<\"a\", \"b\">) {\n builtin.module {\n"
+    "executable": 'hal.executable private @e {\n hal.executable.variant @v target(<"a", "b">) {\n builtin.module {\n'
     + doubling()
     + "}\n}\n}",
     "buffers": f"""util.func public @run(%in: !hal.buffer_view, %wait: !hal.fence) -> !hal.buffer_view
@@ -72,9 +71,9 @@ SURROUNDED = {
     + doubling(f"%c = util.global.load immutable @two : {V}").replace("add ins(%x,", "mul ins(%c,"),
     "ml_program": f"ml_program.global private @two(dense<2.0> : {V}) : {V}\n"
     + doubling(f"%c = ml_program.global_load_const @two : {V}").replace("add ins(%x,", "mul ins(%c,"),
-    "destination": doubling(after=f"%z = bufferization.materialize_in_destination %y in %x : ({V}, {V}) -> {V}").replace(
-        "return %y", "return %z"
-    ),
+    "destination": doubling(
+        after=f"%z = bufferization.materialize_in_destination %y in %x : ({V}, {V}) -> {V}"
+    ).replace("return %y", "return %z"),
 }
 
 
@@ -158,8 +157,12 @@ def test_a_softmax_of_an_unknown_value_with_dynamic_sizes_is_raised():
     body = BODY.replace("%e = tensor.empty() :", '%e = "mine.source"() : () ->').replace("6x", "?x")
     for name, value in (("low", "0xFF800000"), ("zero", "0.0")):
         fill = f"%{name}_ = arith.constant {value} : f32\n%{name} = linalg.fill ins(%{name}_ : f32) outs(%row : R) -> R"
-        body = body.replace(f"%{name} = arith.constant dense<{value}> : tensor<?xf32>", fill.replace("R", "tensor<?xf32>"))
-    raised = tk.mlir.raise_softmax(f'func.func @f() {{\n{source}{body}"mine.sink"(%y) : (tensor<?x?xf32>) -> ()\nreturn\n}}')
+        body = body.replace(
+            f"%{name} = arith.constant dense<{value}> : tensor<?xf32>", fill.replace("R", "tensor<?xf32>")
+        )
+    raised = tk.mlir.raise_softmax(
+        f'func.func @f() {{\n{source}{body}"mine.sink"(%y) : (tensor<?x?xf32>) -> ()\nreturn\n}}'
+    )
     done = subprocess.run([MLIR_OPT, "--allow-unregistered-dialect"], input=raised.text, capture_output=True, text=True)
     assert len(raised.matches) == 1 and "linalg.softmax" in done.stdout, done.stderr
 

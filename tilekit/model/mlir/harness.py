@@ -17,6 +17,7 @@ GLOBAL_STORES = ("util.global.store", "ml_program.global_store")
 _UNCHANGED = {"util.optimization_barrier", "util.do_not_optimize", "util.assume.int", "flow.dispatch.workload.ordinal"}
 _UNCHANGED |= {f"hal.tensor.{name}" for name in ("import", "export", "barrier", "alias")}
 _UNCHANGED |= {f"flow.tensor.{name}" for name in ("clone", "tie_shape", "transfer", "barrier")}
+_UNCHANGED |= {f"iree_tensor_ext.compute_barrier{end}" for end in ("", ".start", ".end")}
 _UNCHANGED |= {"iree_tensor_ext.dispatch.workload.ordinal", "bufferization.materialize_in_destination"}
 
 

@@ -57,11 +57,14 @@ class StandIns:
                 self._sizes[value, axis] = self.primes[-1] * DIVISIBLE
         return tuple(size or self._sizes[value, axis] for axis, size in enumerate(value.shape))
 
+    def free_among(self, sizes: Sequence[int]) -> list[int]:
+        """Those of two sizes that differ which may still take the other's value."""
+        in_use = {prime * DIVISIBLE for prime in self.primes}.intersection(self._sizes.values())
+        return [size for size in sizes if size in in_use] if len(set(sizes)) == 2 else []
+
     def unify(self, sizes: Sequence[int]) -> bool:
         """Make two sizes equal, if one of them is still free."""
-        free = [size for size in sizes if size % DIVISIBLE == 0 and size // DIVISIBLE in self.primes]
-        free = [size for size in free if size in self._sizes.values()]
-        if not free or len(set(sizes)) != 2:
+        if not (free := self.free_among(sizes)):
             return False
         other = sum(sizes) - max(free)
         self._sizes = {place: other if size == max(free) else size for place, size in self._sizes.items()}
@@ -123,7 +126,7 @@ class Reader:
                 results = self._checked(statement, self._operands(statement, statement.operands))
             except _MALFORMED as error:
                 failure = self._located(statement, error)
-                if self._nest is not None or failure.sizes or failure.fatal:
+                if self._nest is not None or self._ends_reading(failure):
                     raise failure from error
                 self.unread.append(statement)
                 results = self._opaque(statement, self.opaque) if self.opaque else []
@@ -133,6 +136,10 @@ class Reader:
                     self._failures.pop(value, None)
             self.values.update(zip(statement.results, results))
         return []
+
+    def _ends_reading(self, failure: _Located) -> bool:
+        """Sizes that differ are a reason to read again, and for raising they are nothing worse."""
+        return failure.fatal or bool(self.opaque.free_among(failure.sizes) if self.opaque else failure.sizes)
 
     def _operands(self, statement: Statement, operands: Sequence[Value]) -> list[Node]:
         given = statement.attributes
@@ -168,7 +175,7 @@ class Reader:
             try:
                 self.run(block, list(map(anything, block.arguments)))
             except _Located as error:  # from a terminator that uses a value of another block
-                if error.sizes or error.fatal:
+                if self._ends_reading(error):
                     raise
         return list(map(anything, statement.results))
 
