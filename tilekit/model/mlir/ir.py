@@ -74,7 +74,7 @@ class Module:
     def line(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
 
-    def unparsed(self, position: int, cause: str, name: str = "") -> TilekitError:
+    def unparsed(self, position: int, cause: str, *, name: str = "") -> TilekitError:
         return TilekitError(
             f"Line {self.line(position)} of {self.origin} cannot be parsed{name and f', in {name}'}: {cause:.300}. "
             "If it is valid, print the file with mlir-opt --mlir-print-op-generic and load that."

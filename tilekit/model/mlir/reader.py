@@ -145,7 +145,7 @@ class Reader:
         given = statement.attributes
         is_read = given.get("is_whole") and statement.name.startswith((*_READ_LOOSELY, *_HARNESS, "check."))
         if "unreadable" in given and not is_read and not (self.lenient and not statement.results):
-            raise _Located(str(self.module.unparsed(*given["unreadable"], statement.name)))
+            raise _Located(str(self.module.unparsed(*given["unreadable"], name=statement.name)))
         for value in operands:
             if value in self._failures:
                 raise self._failures[value]
@@ -233,7 +233,7 @@ class Reader:
             if name == "arith.cmpi" and all(arg.op == "scalar" for arg in args):
                 self._compared[statement.results[0]] = tuple(arg.detail for arg in args)
         if result is None and "unreadable" in given:
-            raise _Located(str(self.module.unparsed(*given["unreadable"], name)))
+            raise _Located(str(self.module.unparsed(*given["unreadable"], name=name)))
         if result is None:
             raise TilekitError(f"tilekit does not know what this op computes. {_ADVICE}")
         return [result]

@@ -90,7 +90,8 @@ class _Parser(Parser):
         return op
 
     def _loose_op(self, start: int) -> Operation:
-        text, regions, declared = self.source.text, [], set()
+        text, regions = self.source.text, []
+        declared: set[str] = set()
         if not (head := loose.HEAD.match(text, start)):
             self.raise_error(self.unreadable[start][1], start)
 
@@ -352,7 +353,7 @@ class _Converter:
         if op in self.parser.loose_settings:
             attributes, (position, cause) = self.parser.loose_settings[op], self.parser.unreadable[start]
             attributes |= {"sym_name": attributes.get("symbol"), "callee": attributes.get("symbol")}
-            attributes["value"] = self.parser.source.literals.get(attributes.get("value"), attributes.get("value"))
+            attributes["value"] = self.parser.source.literals.get(attributes.get("value", ""), attributes.get("value"))
             attributes["unreadable"] = position + self.offset, cause
         blocks = self.blocks(op.regions)
         return Statement(name, operands, results, attributes, blocks, start + self.offset, end + self.offset)
