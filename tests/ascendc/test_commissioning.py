@@ -142,11 +142,12 @@ def test_a_source_under_any_name_and_a_compiler_without_sanitizers(tmp_path, mon
     shutil.copy(shared / "common/helper.h", tmp_path)
     (tmp_path / "elsewhere.cpp").write_text("int SharedHelper() { return 9; }")
     (tmp_path / "plain").write_text('case "$*" in *sanitize=address*) exit 1;; esac; exec g++ "$@"')
+    (tmp_path / "launch.cpp").write_text('#include "opdev/make_op_executor.h"')
     monkeypatch.setenv("CXX", f"sh {tmp_path / 'plain'}")
     registry = ascendc.OpTilingRegistry()
     with pytest.warns(ascendc.AscendCWarning, match="SharedHelper.*--source"):
         assert not registry.LoadTilingLibrary(shared / "op_host", [tmp_path])
-    assert registry.LoadTilingLibrary(shared / "op_host", [tmp_path], sources=[tmp_path / "elsewhere.cpp"])
+    assert registry.LoadTilingLibrary(shared / "op_host", [tmp_path], sources=[tmp_path])
     assert one(registry.GetTilingFunc("Demo"), (8,))["value"] == 9
 
 

@@ -41,6 +41,7 @@ def test_a_plain_main_gets_the_answers_of_the_python_api(tmp_path):
         "cube": "1024 1",
         "chips": f"{14 * 2048 + 256}/2048 {16 * 2048 + 256}/4096 {12 * 1024}/7",  # the 950 leaves Round's outputs alone
         "named": "8",
+        "file": "Ascend310P 131072",
         "unknown": "1",
         "empty": "1",
         "missing": "0",

@@ -27,6 +27,11 @@ def test_every_recorded_topk_struct_called_as_in_cpp():
         assert bool(said) == (row["status"] == "logged"), row
 
 
+def test_an_empty_tile_takes_the_minimum():
+    with pytest.warns(ascendc.AscendCWarning, match="empty"):
+        assert ascendc.GetTanhMaxMinTmpSize([0, 8], 2, False) == (1024, 1024)
+
+
 def test_the_rstd_form_outside_the_950_worked_on_paper():
     # Rows of 100 halves are stored as 112, and 10 rows of statistics as 16.
     with pytest.warns(ascendc.AscendCWarning, match="two axes"):
@@ -44,7 +49,7 @@ def test_the_rstd_form_outside_the_950_worked_on_paper():
         ("Power", ([64], [64], False, 2, False), "310B1", "known for"),
         ("Tanh", ([2**31], 2, False), None, "32 bits"),
         ("Tanh", ([64], 3, False), None, "2 or 4"),
-        ("Tanh", ([0], 2, False), None, "no elements"),
+        ("Tanh", ([-1], 2, False), None, "no elements"),
         ("Tanh", ([64], 2, False), "910B9", "Unknown chip"),
         ("ReduceSum", ([8, 64], "float16", "AR", True, False), None, "takes float32"),
         ("ReduceMean", ([8, 64], "int32", "AR", True, False), "950PR", "takes float32"),

@@ -67,6 +67,10 @@ static void Chips() {
     }
     SHOW("chips", found);
     SHOW("named", platform_ascendc::PlatformAscendCManager::GetInstance("Ascend310P3")->GetCoreNum());
+    fe::PlatformInfo file;
+    fe::OptionalInfo optional;
+    fe::PlatformInfoManager::Instance().GetPlatformInfoWithOutSocVersion(file, optional);
+    SHOW("file", file.str_info.short_soc_version + " " + std::to_string(file.ai_core_spec.ub_size / sizeof(half)));
     SHOW("unknown", On("Ascendxxxyy")->GetContext<gert::TilingContext>()->GetPlatformInfo() == nullptr);
     SHOW("empty", On("Ascend910B1", 0) == nullptr);
     SHOW("missing", context_ascendc::OpTilingRegistry().LoadTilingLibrary("nowhere.so"));

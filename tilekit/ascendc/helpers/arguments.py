@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from tilekit.ascendc.logs import UINT32_MAX, uint32
+from tilekit.ascendc.logs import UINT32_MAX, uint32, warn
 from tilekit.ascendc.platform import PlatformAscendC, PlatformLike, platform_or_default
 from tilekit.ascendc.shapes import Shape
 from tilekit.ascendc.structs import TilingStruct, fill
@@ -64,7 +64,11 @@ def extents(shape: Dims, ranks: Sequence[int] = (), form: str = "") -> tuple[int
 
 
 def elements(shape: Dims) -> int:
-    return uint32("The number of elements", math.prod(extents(shape)))
+    dims = tuple(Shape(shape))
+    if min(dims, default=1) == 0:  # tiling functions ask this for empty tensors
+        warn(f"The shape {list(dims)} is empty, so the sizes are those for no elements.")
+        return 0
+    return uint32("The number of elements", math.prod(extents(dims)))
 
 
 def element_size(size: int, allowed: Sequence[int] = (2, 4)) -> int:

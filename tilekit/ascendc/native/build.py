@@ -35,6 +35,7 @@ _TRAPS = Path(__file__).with_name("traps.cpp")
 _SOURCES = (".cpp", ".cc", ".cxx", ".c++")
 _HEADERS = (".h", ".hpp", ".hh")
 _NOT_HOST_CODE = re.compile(r"op_api|op_kernel.*|op_graph|framework|examples?|tests?|build.*|aclnn_.*|\..*", re.I)
+_LAUNCHER = b"opdev/make_op_executor.h"  # included by the aclnn code that launches a kernel, whatever its name
 # Without optimisation, an endless loop or a missing return stays as it was written. -g names plain structs' members.
 _FLAGS = ("-O0", "-g", "-fPIC", "-w", *LENIENT_FLAGS)
 _TRAP_FLAGS = ("-fwrapv", "-fsanitize=null,integer-divide-by-zero")  # these need no runtime but traps.cpp
@@ -109,6 +110,7 @@ def _sources_in(root: Path) -> list[Path]:
         sources += [Path(folder, name) for name in wanted if name.lower().endswith(_SOURCES)]
         if len(sources) > MAX_SOURCES:
             raise TilekitError(f"{root} has over {MAX_SOURCES} sources. Give one operator's op_host folder.")
+    sources = [source for source in sources if not (source.is_file() and _LAUNCHER in source.read_bytes())]
     if not sources:
         raise TilekitError(f"{root} has no .cpp file. Give an op_host folder.")
     return sources

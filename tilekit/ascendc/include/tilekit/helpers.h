@@ -4,6 +4,10 @@
 #include "host.h"
 #include "structs.h"
 
+#ifndef TILEKIT_BARE
+struct half { uint16_t bits; };  // sources take its size
+#endif
+
 namespace optiling {
 #define TILEKIT_EACH(Name, FIELDS) BEGIN_TILING_DATA_DEF(Name) FIELDS(TILING_DATA_FIELD_DEF) END_TILING_DATA_DEF
 TILEKIT_LIBRARY_STRUCTS(TILEKIT_EACH)

@@ -44,6 +44,39 @@ class PlatFormInfos {
   std::string soc;
 };
 
+// The older way to read the platform file, for the chip of the running context.
+struct PlatformInfo {
+  struct { std::string short_soc_version; } str_info;
+  struct { uint32_t ai_core_cnt, vector_core_cnt; uint64_t l2_size; } soc_info;
+  struct { uint64_t l0_a_size, l0_b_size, l0_c_size, l1_size, ub_size; } ai_core_spec;
+};
+struct OptionalInfo {
+  std::string soc_version;
+};
+class PlatformInfoManager {
+ public:
+  static PlatformInfoManager &Instance() {
+    static PlatformInfoManager manager;
+    return manager;
+  }
+  uint32_t GetPlatformInfoWithOutSocVersion(PlatformInfo &info, OptionalInfo &optional) const {
+    optional.soc_version = Text("SoC_version");
+    info.str_info.short_soc_version = Text("Short_SoC_version");
+    info.soc_info = {uint32_t(Number("ai_core_cnt")), uint32_t(Number("vector_core_cnt")), Number("l2_size")};
+    info.ai_core_spec = {Number("l0_a_size"), Number("l0_b_size"), Number("l0_c_size"), Number("l1_size"),
+                         Number("ub_size")};
+    return 0;
+  }
+
+ private:
+  static std::string Text(const char *key) {
+    std::string value;
+    PlatFormInfos().GetPlatformRes("", key, value);
+    return value;
+  }
+  static uint64_t Number(const char *key) { return std::stoull(Text(key)); }
+};
+
 }  // namespace fe
 
 enum class NpuArch : uint32_t {
