@@ -99,7 +99,20 @@ def test_the_server_wants_its_token_and_a_loopback_name(tmp_path):
 
 def test_figures_are_written_at_print_size(tmp_path):
     figure = tk.plot.buffers(tk.solve(tk.ops.gelu(4096, "float16"), "910B1"))
-    box = re.search(rb"/MediaBox \[0 0 ([\d.]+)", tk.plot.save(figure, tmp_path / "a.pdf").read_bytes())
-    assert float(box[1]) == pytest.approx(3.5 * 72, abs=2)
+    for width, inches in (("column", 3.5), ("page", 7.16)):
+        pdf = tk.plot.save(figure, tmp_path / "a.pdf", width=width, data=True)
+        words = subprocess.run(["pdftotext", "-bbox", pdf, "-"], capture_output=True, text=True, check=True)
+        (points,) = re.findall(r'<page width="([\d.]+)"', words.stdout)
+        assert float(points) == pytest.approx(inches * 72, abs=1) and not words.stderr
+        for word in ("memory", "100", "usable"):  # an axis' title, a tick and the subtitle
+            top, foot = re.search(rf'yMin="([\d.]+)" \S+ yMax="([\d.]+)">{word}<', words.stdout).groups()
+            assert float(foot) - float(top) == pytest.approx(8 * 1.117, rel=0.01)  # the height of the font's box
     assert 'width="687"' in tk.plot.save(figure, tmp_path / "a.svg", width="page").read_text()
-    assert int.from_bytes(tk.plot.save(figure, tmp_path / "a.png").read_bytes()[16:20]) == 1050
+    png = tk.plot.save(figure, tmp_path / "a.png").read_bytes()
+    assert int.from_bytes(png[16:20]) == 1050 and round(int.from_bytes(png.split(b"pHYs")[1][:4]) * 0.0254) == 300
+
+
+def test_a_browser_that_does_not_start_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setenv("BROWSER_PATH", shutil.which("false"))
+    with pytest.raises(tk.TilekitError, match="Chromium could not write the PDF"):
+        tk.plot.save(tk.plot.speedup({"a": 2}, {"a": 1}), tmp_path / "a.pdf")

@@ -63,13 +63,75 @@ def test_a_curve_marks_the_capacity_and_what_is_extrapolated(tmp_path):
     op = tk.ops.softmax((64, 500), "float16")
     result = tk.sweep(lambda chip, ub: tk.solve(op, chip, budget={"UB": ub}), chip=["910B2", "310B1"], ub=[8192, 16384])
     figure = tk.plot.curve(result, x="ub", y="time_us", color="chip")
-    assert [trace.name for trace in figure.data] == ["910B2", "310B1 (extrapolated)"]
+    assert [trace.name for trace in figure.data[:2]] == ["910B2", "310B1 (extrapolated)"]
     assert figure.layout.shapes[0].x0 == 188_160 and "µs" in figure.layout.yaxis.title.text
     assert "extrapolated" in tk.plot.speedup(*result.time_us).layout.title.text
     page = tk.plot.save(figure, tmp_path / "curve.html", data=True).read_text()
     assert not re.search(r"<script[^>]* src=", page)
     rows = list(csv.DictReader((tmp_path / "curve.csv").read_text().splitlines()))
     assert [float(row["time_us"]) for row in rows] == result.time_us.values.ravel().tolist()
+
+
+def test_a_prediction_is_called_one_and_has_its_error():
+    op = tk.ops.matmul(256, 256, 256, "float16")
+    plan, result = tk.solve(op, "910B1"), tk.sweep(lambda chip: tk.solve(op, chip), chip=["910B1", "310B1"])
+    median = float(re.search(r"median of ([\d.]+)%", tk.methods(plan))[1])
+    figures = [draw(plan) for draw in (tk.plot.graph, tk.plot.timeline, tk.plot.breakdown)]
+    for figure in (*figures, tk.plot.curve(result.sel(chip=["910B1"]), "chip", "time_us")):
+        note = figure.layout.meta["title"][1]
+        assert note.startswith("predicted") and "measured" not in note and "extrapolated" not in note
+        assert int(re.search(r"median error (\d+)%", note)[1]) == pytest.approx(median, abs=0.55)
+    assert "error unknown" in tk.plot.curve(result.sel(chip=["310B1"]), "chip", "time_us").layout.meta["title"][1]
+
+
+def test_an_interval_is_a_band_with_a_gap_where_a_point_failed(tmp_path):
+    result = tk.sweep(lambda n: {"time_us": 6 / n, "low_us": 3 / n, "high_us": 12 / n}, n=[-2, -1, 0, 3])
+    line, band = (figure := tk.plot.curve(result, "n", "time_us")).data
+    assert band.x == (-2, -1, -1, -2, None, 3, 3, None) and band.y == (-1.5, -3, -12, -6, None, 1, 4, None)
+    tk.plot.save(figure, tmp_path / "a.html", data=True)
+    assert (tmp_path / "a.csv").read_text().splitlines()[::4] == [
+        "series,n,time_us,low_us,high_us",
+        "time_us,3,2.0,1.0,4.0",
+    ]
+
+
+def test_equal_lines_all_show_and_infeasible_points_are_crosses():
+    result = tk.sweep(lambda n, k: {"GB/s": n * max(k, 2), "feasible": n > 1}, n=[1, 2], k=[1, 2, 3])
+    figure = tk.plot.curve(result, "n", "GB/s")
+    under, over, apart = (trace.line.width for trace in figure.data)
+    assert under > over + 1 and over == apart and figure.layout.yaxis.title.text == "GB/s"
+    assert figure.data[0].marker.symbol == ("x-thin-open", "circle")
+
+
+def test_a_speed_up_says_what_it_leaves_out():
+    assert "2 of 3 left out" in tk.plot.speedup({"a": 2, "b": 2, "c": np.nan}, {"a": 1, "c": 1}).layout.title.text
+
+
+def test_a_roofline_names_plans_by_their_differences_and_places_a_sort():
+    op = tk.ops.gelu(2**16, "float16")
+    plans = [tk.solve(op, "910B1", budget={"UB": size}) for size in (2048, 4096)]
+    assert [trace.name[:8] for trace in tk.plot.roofline(*plans).data[-2:]] == ["UB 2 KiB", "UB 4 KiB"]
+    assert tk.plot.roofline({"mine": plans[0]}).data[-1].name.startswith("mine")
+    plan = tk.solve(tk.ops.topk((8, 1000), 4, "float16"), "910B1")
+    point = tk.plot.roofline(plan).data[-1]
+    assert point.y[-1] / point.x[-1] * 1e6 == pytest.approx(float(tk.simulate(plan).hbm_bytes) / plan.time_us)
+
+
+@pytest.mark.parametrize("draw", [tk.plot.buffers, tk.plot.memory_map])
+def test_a_small_buffer_has_its_name(draw):
+    figure = draw(tk.fit([tk.Buffer("large", "UB", 150_000, "int8"), tk.Buffer("tiny", "UB", 32, "int8")], "910B1"))
+    assert figure.data[0].text == ("large", "") and figure.layout.annotations[0].text == "also tiny"
+
+
+def test_the_split_of_attention_has_every_head():
+    tiles = tk.plot.split(tk.solve(tk.ops.attention(2, 3, 40, 70, 16, "float16"), "910B1")).data
+    assert sum(np.dot(trace.x, trace.width) for trace in tiles) == 2 * 3 * 40 * 16
+    assert max(middle + height / 2 for trace in tiles for middle, height in zip(trace.y, trace.width)) == 2 * 3 * 40
+
+
+def test_a_report_says_which_figure_it_leaves_out(tmp_path):
+    command = f"solve exp {2**28} --fix cores=1 tile_len=16 --html {tmp_path}/r.html"
+    assert cli.main(command.split()) == 0 and "The timeline figure is left out" in (tmp_path / "r.html").read_text()
 
 
 def test_saving_a_figure_spares_the_measurements_beside_it(tmp_path):

@@ -14,7 +14,7 @@ from tilekit import ops
 from tilekit.errors import TilekitError
 from tilekit.lowering.op import Op
 from tilekit.viz.reprs import paragraph
-from tilekit.viz.theme import ALARM, Spec
+from tilekit.viz.theme import ALARM_TEXT, Spec
 
 # For each op: its sizes at first, and what they mean.
 _OFFERED = {
@@ -33,7 +33,7 @@ def row(*children: widgets.Widget) -> widgets.HBox:
 
 
 def refusal(error: Exception) -> str:
-    return paragraph(error, style=f"color:{ALARM};white-space:pre-wrap")
+    return paragraph(error, style=f"{ALARM_TEXT};white-space:pre-wrap")
 
 
 class Panel(widgets.Output):

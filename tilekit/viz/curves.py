@@ -1,9 +1,10 @@
-"""Figures of Datasets: sweeps, grids of tilings, fronts, comparisons and validations."""
+"""One variable of a sweep or a front against another."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,51 +12,14 @@ import xarray as xr
 
 from tilekit.errors import TilekitError, unknown
 from tilekit.hardware import catalog
-from tilekit.hardware.chip import MEMORIES
-from tilekit.hardware.sizes import size_text
 from tilekit.viz import theme
-from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, axis, categories, figure, safe, spec
+from tilekit.viz.axes import axis_for, heading_of, label_text, memory_of, variable
+from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, figure, safe, spec
 
 MAX_SERIES = 64
-_NAMES = {
-    "time_us": "predicted time",
-    "gm_bytes": "GM traffic",
-    "tmp_bytes": "temporary space",
-    "hbm_bytes": "HBM traffic",
-}
-
-
-def _variable(ds: Any, name: str) -> xr.DataArray:
-    if not isinstance(ds, xr.Dataset):
-        raise TilekitError(f"This figure takes a Dataset, such as the result of tk.sweep, not {ds!r:.60}.")
-    if name not in ds.variables:
-        raise unknown("variable", name, ds.variables)
-    return ds[name]
-
-
-def _memory_of(ds: xr.Dataset, name: str) -> str:
-    memory = ds.attrs.get("memory", "") if name == "size_bytes" else name.removesuffix("_bytes").upper()
-    return memory if memory in MEMORIES[1:] else ""
-
-
-def _axis_for(ds: xr.Dataset, name: str, log: bool, also: Any = ()) -> Spec:
-    data, memory = ds[name], _memory_of(ds, name)
-    unit = data.attrs.get("units", "")
-    title = (
-        f"{memory} size"
-        if memory
-        else _NAMES.get(name, name.removesuffix("_us").removesuffix("_bytes") if unit else name)
-    )
-    if data.dtype.kind not in "iuf":
-        return axis(title, type="category")
-    values = np.append(data.values[np.isfinite(data.values)], list(also))
-    if unit == "B" and values.size:
-        return axis(
-            f"{title} (bytes)", type="log" if log else "linear", **theme.size_ticks(values.min(), values.max(), log)
-        )
-    return axis(
-        title + f" ({unit})" * (unit not in ("", "1")), **(theme.log_ticks(values) if log else {"rangemode": "tozero"})
-    )
+_MAX_MARKERS = 60
+_DASH = "4px,3px"  # short enough to show in the legend, either side of a marker
+_INTERVAL = ("low_us", "high_us")
 
 
 def _is_wide(data: xr.DataArray, ratio: float) -> bool:
@@ -81,45 +45,83 @@ def _capacities(ds: xr.Dataset, memory: str) -> dict[int, str]:
 
 
 def _label(ds: xr.Dataset, dim: str, label: Any) -> str:
-    if isinstance(label, str):
-        return safe(label)
-    return safe(f"{dim} = {size_text(label) if ds[dim].attrs.get('units') == 'B' else label}")
+    return safe(label if isinstance(label, str) else f"{dim} = {label_text(ds, dim, label)}")
 
 
-def _title(ds: xr.Dataset) -> tuple[str, str]:
-    listed = (str(ds.attrs.get(key, "")).split("; ") for key in ("op", "chip"))
-    ops, chips = (
-        {name.partition(mark)[0] for name in names} if names[1:] else {*names} for names, mark in zip(listed, "([")
-    )
-    title = " on ".join(name for names in (ops, chips) if len(names) == 1 for name in names if name)
-    return title, f"evidence: {ds.attrs['evidence'].replace(';', ',')}" if "evidence" in ds.attrs else ""
+def _interval_of(ds: xr.Dataset, y: str) -> tuple[str, ...]:
+    known = y == "time_us" and all(name in ds and ds[name].dims == ds[y].dims for name in _INTERVAL)
+    return _INTERVAL if known else ()
 
 
 def _series(part: xr.Dataset, x: str, y: str, number: int, label: str) -> Spec:
     xs, ys = xr.broadcast(part[x], part[y])
-    evidence = (
-        part["evidence"] if "evidence" in part and set(part["evidence"].dims) <= set(ys.dims) else xr.DataArray("")
-    )
-    guessed = np.ravel(evidence.broadcast_like(ys).values == "extrapolated")
-    solved, marker = np.ravel(ys.notnull().values), MARKERS[(number + number // 8) % 8]
-    dashed = bool(solved.any() and guessed[solved].all())
     order = np.argsort(np.ravel(xs), kind="stable") if xs.dtype.kind in "iuf" else np.arange(xs.size)
+
+    def column(name: str, default: Any = None) -> np.ndarray:
+        known = name in part and set(part[name].dims) <= set(ys.dims)
+        return np.ravel((part[name] if known else xr.DataArray(default)).broadcast_like(ys))[order]
+
+    solved, guessed = np.ravel(ys.notnull())[order], column("evidence", "") == "extrapolated"
+    misfits = solved & ~column("feasible", True).astype(bool)
+    dashed, marker = bool(solved.any() and guessed[solved].all()), MARKERS[(number + number // 8) % 8]
+    symbols = np.where(misfits, "x-thin-open", np.where(guessed, f"{marker}-open", marker))
+    extra = {name: column(name).tolist() for name in _interval_of(part, y)}
+    extra |= {"evidence": column("evidence", "").tolist()} if "evidence" in part else {}
+    extra |= {"feasible": column("feasible").tolist()} if misfits.any() else {}
     return {
         "type": "scatter",
-        "mode": "lines+markers" if solved.sum() <= 60 else "lines",
+        "mode": "lines+markers" if solved.sum() <= _MAX_MARKERS or len(set(symbols[solved])) > 1 else "lines",
         "name": (f"{label} (extrapolated)" if label else "extrapolated") if dashed else label or safe(y),
         "x": [safe(each) if isinstance(each, str) else each for each in np.ravel(xs)[order].tolist()],
         "y": np.ravel(ys)[order].tolist(),
-        "line": {"color": SERIES[number % 8], "width": 1.6, "dash": "dash" if dashed else "solid"},
-        "marker": {"symbol": [marker + "-open" * bool(each) for each in guessed[order]], "size": 6},
+        "line": {"color": SERIES[number % 8], "width": 1.6, "dash": _DASH if dashed else "solid"},
+        "marker": {"symbol": np.where(solved, symbols, f"{marker}{'-open' * dashed}").tolist(), "size": 6},
         "legendgroup": label,
-        "meta": {"columns": {"x": x, "y": y}},
+        "meta": {"columns": {"x": x, "y": y}, "extra": extra},
+    }
+
+
+def _widen_hidden(lines: Sequence[Spec]) -> None:
+    """A line that later ones cover, for two points or more, is drawn wider, so that it shows round them."""
+
+    def covers(upper: Spec, lower: Spec) -> bool:
+        heights = dict(zip(upper["x"], upper["y"]))
+        pairs = [(heights[x], y) for x, y in zip(lower["x"], lower["y"]) if x in heights and isinstance(y, int | float)]
+        return sum(abs(a - b) <= 0.005 * abs(b) for a, b in pairs) >= min(2, len(lower["x"]))
+
+    depths = [0] * len(lines)
+    for number, line in reversed(list(enumerate(lines))):
+        above = [depths[other] + 1 for other in range(number + 1, len(lines)) if covers(lines[other], line)]
+        depths[number] = min(3, max(above, default=0))
+        line["line"]["width"] += 2 * depths[number]
+        line["marker"]["size"] += 4 * depths[number]
+
+
+def _band(line: Spec) -> Spec:
+    """The interval round each unbroken run of a line's points. Round a lone point it is a stroke."""
+    points = zip(line["x"], *(line["meta"]["extra"][name] for name in _INTERVAL))
+    outline: list[tuple[Any, Any]] = []
+    for known, group in itertools.groupby(points, lambda point: bool(np.isfinite(point[1:]).all())):
+        if known:
+            run = list(group)
+            outline += [(x, low) for x, low, _ in run] + [(x, high) for x, _, high in run[::-1]] + [(None, None)]
+    return {
+        **{key: line[key] for key in ("type", "yaxis", "legendgroup")},
+        **{"name": "90% interval", "x": [x for x, _ in outline], "y": [y for _, y in outline], "mode": "lines"},
+        **{
+            "fill": "toself",
+            "fillcolor": line["line"]["color"],
+            "line": {"color": line["line"]["color"], "width": 1.5},
+        },
+        **{"opacity": 0.14, "showlegend": False, "hoverinfo": "skip", "meta": {"guide": True}},
     }
 
 
 @figure
 def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | None = None) -> Spec:
     """One variable of a sweep against another. Real capacities are marked, and extrapolated points are open.
+
+    ``time_us`` has a band from ``low_us`` to ``high_us``, where the Dataset holds them. A cross is an infeasible point.
 
     Parameters
     ----------
@@ -136,7 +138,8 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
     >>> [(line.name, line.y) for line in tk.plot.curve(grid, x="n", y="work", color="k").data]
     [('k = 3', (3.0, 6.0)), ('k = 4', (4.0, 8.0))]
     """
-    xs, ys = _variable(ds, x), _variable(ds, y)
+    xs, ys = variable(ds, x), variable(ds, y)
+    x, y = str(xs.name), str(ys.name)
     for dim in (color, facet):
         if dim is not None and dim not in ds.dims:
             raise unknown("dimension", dim, ds.dims)
@@ -149,9 +152,11 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
             f"{y} varies with {', '.join(map(str, ys.dims))}, and a figure takes up to {MAX_SERIES} lines. "
             "Name dimensions as color= and facet=, and choose within the others by ds.sel()."
         )
-    real = _capacities(ds, _memory_of(ds, x))
+    real = _capacities(ds, memory_of(ds, x))
     log = _is_wide(xr.DataArray(np.append(xs.values, list(real))) if real else xs, 7)
-    data, shapes, notes, layout = [], [], [], {}
+    data: list[Spec] = []
+    shapes, notes, layout, keyed = [], [], {}, set()
+    ends = [end for name in _interval_of(ds, y) for end in np.ravel(ds[name])]
     name_height = 1 / (len(real) + 11 * len(panels))
     room = 1 - len(real) * name_height
     for row, panel in enumerate(panels):
@@ -160,12 +165,13 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
             part = ds.isel({dim: at for dim, at in ((facet, row), (color, place)) if dim})
             trace = _series(part, x, y, place, _label(ds, color, line) if color else "")
             trace["meta"]["constants"] = {dim: at for dim, at in ((facet, panel), (color, line)) if dim}
-            data.append(
-                trace
-                | {"yaxis": f"y{number}", "showlegend": not row and (bool(color) or trace["line"]["dash"] == "dash")}
-            )
+            in_legend = trace["name"] not in keyed and (bool(color) or trace["line"]["dash"] == _DASH)
+            in_legend &= bool(part[y].notnull().any() or ds[y].isel({color: place} if color else {}).isnull().all())
+            keyed |= {trace["name"]} if in_legend else set()
+            data.append(trace | {"yaxis": f"y{number}", "showlegend": in_legend})
+        _widen_hidden(data[-len(lines) :])
         bottom, top = (room * (1 - (row + part) / len(panels)) for part in (1, 0.16 * bool(facet)))
-        layout[f"yaxis{number}"] = _axis_for(ds, y, _is_wide(ys, 20)) | {"domain": [bottom, top]}
+        layout[f"yaxis{number}"] = axis_for(ds, y, _is_wide(ys, 20), ends) | {"domain": [bottom, top]}
         if facet:
             where = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
             notes.append(where | {"text": _label(ds, facet, panel), "showarrow": False})
@@ -175,9 +181,13 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
         shapes.append({"type": "line", "x0": size, "x1": size, "y0": 0, "y1": top, "yref": "paper", "line": line})
         where = {"x": np.log10(size) if log else size, "y": top, "yref": "paper", "xanchor": "right", "yanchor": "top"}
         notes.append(where | {"text": safe(names), "showarrow": False, "font": {"color": GREY}})
-    layout["xaxis"] = _axis_for(ds, x, log, real) | {"anchor": f"y{len(panels)}" if len(panels) > 1 else "y"}
+    layout["xaxis"] = axis_for(ds, x, log, real) | {"anchor": f"y{len(panels)}" if len(panels) > 1 else "y"}
     height = 140 + 230 * len(panels) + 20 * len(real)
-    return spec(data, *_title(ds), height, shapes=shapes, annotations=notes, **layout)
+    title, note = heading_of(ds, y)
+    remarks = [note, "band: 90% interval" * bool(ends)]
+    remarks += ["crosses are infeasible"] * any("feasible" in line["meta"]["extra"] for line in data)
+    data += [_band(line) for line in data if ends]
+    return spec(data, title, "; ".join(filter(None, remarks)), height, shapes=shapes, annotations=notes, **layout)
 
 
 @figure
@@ -191,8 +201,10 @@ def pareto(front: Any) -> Spec:
     >>> tk.plot.pareto(front).data[-1].y
     (65536, 65536)
     """
-    floor, traffic = int(_variable(front, "compulsory_bytes")), front.attrs["objective"] == "traffic"
-    drawn = theme.spec_of(curve, front, "size_bytes", "gm_bytes" if traffic else "time_us")
+    floor, traffic = int(variable(front, "compulsory_bytes")), front.attrs["objective"] == "traffic"
+    drawn = theme.spec_of(
+        curve, front.drop_vars(_INTERVAL, errors="ignore"), "size_bytes", "gm_bytes" if traffic else "time_us"
+    )
     (line,) = drawn["data"]
     line["line"]["shape"], line["hovertext"] = "hv", list(map(safe, front.tiling.values))
     ends = [line["x"][0], int(front.capacity_bytes)]
@@ -212,158 +224,3 @@ def pareto(front: Any) -> Spec:
         )
         drawn["layout"]["yaxis"] |= {"rangemode": "tozero"}
     return drawn
-
-
-@figure
-def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "time_us") -> Spec:
-    """A variable over two axes of `tilekit.explore` or a sweep. Infeasible points are grey; a star marks the best.
-
-    `x` and `y` default to the first two dimensions. Over any others, the least value is shown.
-
-    Examples
-    --------
-    >>> import tilekit as tk
-    >>> grid = tk.sweep(lambda a, b: {"time_us": abs(a - b) + a}, a=[1, 2], b=[1, 2])
-    >>> tk.plot.heatmap(grid).data[-1].name
-    'best: 1 µs at a=1, b=1'
-    """
-    values = _variable(ds, z)
-    free = iter(str(dim) for dim in values.dims if dim not in (x, y))
-    x, y = x or next(free, ""), y or next(free, "")
-    if x == y or not {x, y} <= set(values.dims):
-        raise TilekitError(
-            f"A heat map needs two of the dimensions of {z}, which has {values.dims}. For one, use curve."
-        )
-    if "feasible" in ds and set(ds["feasible"].dims) <= set(values.dims):
-        values = values.where(ds["feasible"].astype(bool))
-    grid = values.min([dim for dim in values.dims if dim not in (x, y)]).transpose(y, x).values.astype(float)
-    if np.isnan(grid).all():
-        raise TilekitError("No point of this grid is feasible. See tk.check, or a sweep's reason, for the cause.")
-    row, column = np.unravel_index(np.nanargmin(grid), grid.shape)
-    xs, ys = ([safe(each) for each in ds[dim].values.tolist()] for dim in (x, y))
-    best, cap, unit = grid[row, column], 4 * grid[row, column], values.attrs.get("units", "")
-    bar = {"title": {"text": _axis_for(ds, z, False)["title"]["text"], "side": "right"}, "thickness": 10}
-    scale = {"zmin": best, "zmax": cap} if np.nanmax(grid) > cap > 0 else {}
-    data = [
-        {
-            "type": "heatmap",
-            "name": safe(z),
-            "x": xs,
-            "y": ys,
-            "z": grid.tolist(),
-            "hoverongaps": False,
-            "meta": {"columns": {"x": x, "y": y, "z": z}},
-            "colorbar": bar,
-        }
-        | {"colorscale": "Viridis", "reversescale": True, **scale},
-        {
-            "type": "scatter",
-            "mode": "markers",
-            "name": "does not fit",
-            "x": [None],
-            "y": [None],
-            "showlegend": bool(np.isnan(grid).any()),
-        }
-        | {"marker": {"symbol": "square", "size": 11, "color": "#C8C8C8"}},
-        {"type": "scatter", "mode": "markers", "x": [xs[column]], "y": [ys[row]], "showlegend": True}
-        | {"name": safe(f"best: {best:,.4g}{unit and ' '}{unit} at {x}=") + f"{xs[column]}, {safe(y)}={ys[row]}"}
-        | {"marker": {"symbol": "star", "size": 13, "color": "white", "line": {"color": INK, "width": 1.2}}},
-    ]
-    layout = {
-        name: axis(dim, type="category", showgrid=False, nticks=9, range=[-0.5, ds.sizes[dim] - 0.5], tickangle=0)
-        for name, dim in (("xaxis", x), ("yaxis", y))
-    }
-    title, note = _title(ds)
-    note += "; closed-form estimate" * ("method" in values.attrs) + "; colours stop at 4 times the best" * bool(scale)
-    return spec(data, title, note.removeprefix("; "), 430, plot_bgcolor="#C8C8C8", **layout)
-
-
-@figure
-def speedup(baseline: Any, new: Any) -> Spec:
-    """``baseline / new`` for each shape, with the geometric mean.
-
-    Parameters
-    ----------
-    baseline, new : xarray.DataArray or mapping
-        Predicted times with the same labels, such as two slices of a sweep's ``time_us``.
-
-    Examples
-    --------
-    >>> import tilekit as tk
-    >>> tk.plot.speedup({"a": 8, "b": 2}, {"a": 2, "b": 2}).data[-1].name
-    'geometric mean: 2.00×'
-    """
-    import pandas as pd
-
-    def series(times: Any) -> pd.Series:
-        if not isinstance(times, Mapping) and getattr(times, "ndim", 0) != 1:
-            raise TilekitError(f"speedup takes two mappings or one-dimensional DataArrays of times, not {times!r:.60}.")
-        return times.to_series() if isinstance(times, xr.DataArray) else pd.Series(times)
-
-    ratios = (series(baseline) / series(new)).reindex(series(baseline).index)
-    ratios = ratios[np.isfinite(ratios) & (ratios > 0)]
-    if ratios.empty:
-        raise TilekitError("The two sets of times have no label in common with a time above 0. Label them alike.")
-    mean, rows = float(np.exp(np.log(ratios).mean())), len(ratios)
-    data = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "name": "speed-up",
-            "x": ratios.tolist(),
-            "y": list(range(rows)),
-            "showlegend": False,
-        }
-        | {"text": [f"{each:.2f}" for each in ratios], "textposition": "inside", "insidetextanchor": "start"},
-        {"type": "scatter", "mode": "lines", "name": f"geometric mean: {mean:.2f}×", "x": [mean] * 2, "y": [-1, rows]}
-        | {"line": {"color": SERIES[3], "dash": "dash"}, "showlegend": True},
-    ]
-    even = {"type": "line", "x0": 1, "x1": 1, "y0": 0, "y1": 1, "yref": "paper", "line": {"color": INK, "width": 1}}
-    layout = {"xaxis": axis("predicted speed-up (×)"), "yaxis": categories(map(safe, ratios.index)), "shapes": [even]}
-    backing = "; ".join(getattr(times, "attrs", {}).get("evidence", "") for times in (baseline, new))
-    evidence = ", ".join(filter(None, dict.fromkeys(backing.split("; "))))
-    return spec(data, "", evidence and f"evidence: {evidence}", 190 + 24 * rows, **layout)
-
-
-@figure
-def accuracy(result: Any, *, color: str = "op") -> Spec:
-    """Predicted against measured times from `tilekit.validate`, with lines at 25% either side.
-
-    Examples
-    --------
-    >>> import pandas as pd, tilekit as tk
-    >>> rows = pd.DataFrame({"op": ["add"], "dtype": "fp16", "shapes": "64", "duration_us": 1.6})
-    >>> tk.plot.accuracy(tk.validate(rows, chip="910B1")).data[-1].x
-    (1.6,)
-    """
-    measured, predicted, groups = (_variable(result, name).values for name in ("measured_us", "predicted_us", color))
-    known = np.isfinite(measured * predicted)
-    if not known.any():
-        raise TilekitError("No row has both a measured and a predicted time. See the result's reason.")
-    ends = [measured[known].min() / 1.5, measured[known].max() * 1.5]
-    data = [
-        {
-            "type": "scatter",
-            "mode": "lines",
-            "x": ends,
-            "y": [end * ratio for end in ends],
-            "showlegend": False,
-            "hoverinfo": "skip",
-        }
-        | {"line": {"color": GREY, "width": 1, "dash": "solid" if ratio == 1 else "dot"}}
-        for ratio in (0.8, 1, 1.25)
-    ]
-    for number, group in enumerate(dict.fromkeys(groups[known].tolist())):
-        own = known & (groups == group)
-        look = {"color": SERIES[number % 8], "symbol": MARKERS[(number + number // 8) % 8], "size": 6, "opacity": 0.75}
-        data.append(
-            {"type": "scatter", "mode": "markers", "name": safe(group), "marker": look, "x": measured[own].tolist()}
-            | {"y": predicted[own].tolist(), "hovertext": list(map(safe, result["id"].values[own]))}
-        )
-    errors, ticks = np.abs(predicted / measured - 1)[known], theme.log_ticks(ends)
-    title = (
-        f"{known.sum()} kernels: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}"
-    )
-    return spec(
-        data, title, "", 460, xaxis=axis("measured time (µs)", **ticks), yaxis=axis("predicted time (µs)", **ticks)
-    )

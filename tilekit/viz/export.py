@@ -19,7 +19,10 @@ from tilekit.viz import plotted, theme
 
 _INCHES = {"column": 3.5, "page": 7.16}
 _PIXELS_PER_INCH = 96
-_TYPE_PIXELS = 10.7  # 8 points
+_TYPE_PIXELS = 8 * _PIXELS_PER_INCH / 72
+_PNG_DPI = 300
+# Kaleido prints with margins, which shrink a PDF's figure and crop its foot.
+_NO_MARGINS = "<style>@page { margin: 0 } img { display: block }</style>"
 
 
 def for_print(fig: go.Figure, inches: float, height: float | None = None) -> go.Figure:
@@ -36,18 +39,35 @@ def for_print(fig: go.Figure, inches: float, height: float | None = None) -> go.
         if height
         else 0.76 * ((fig.layout.height or 360) - 46) + heading["margin"]["t"] + legend
     )
+    for side in ("xaxis", "yaxis"):  # in the template, so that a size that the user has set still wins
+        fig.layout.template.layout[side].title.font.size = _TYPE_PIXELS
+    fig.layout.template.layout.coloraxis.colorbar.title.font.size = _TYPE_PIXELS
+    fig.layout.template.layout.legend.title.font.size = _TYPE_PIXELS
+    for trace in fig.select_traces({"type": "heatmap"}):
+        trace.colorbar.title.font.size = trace.colorbar.title.font.size or _TYPE_PIXELS
     return fig.update_layout(heading, width=width, height=round(tall), font_size=_TYPE_PIXELS)
 
 
 def image(fig: go.Figure, kind: str, scale: float = 1) -> bytes:
     kaleido = need("kaleido", "export")
     options = {"format": kind, "width": fig.layout.width, "height": fig.layout.height, "scale": scale}
+
+    class Page(kaleido.PageGenerator):  # type: ignore[name-defined]
+        def generate_index(self, *args: Any) -> str:
+            return super().generate_index(*args).replace("</head>", _NO_MARGINS + "</head>")
+
     try:  # MathJax would be fetched from the internet
-        return kaleido.calc_fig_sync(fig, opts=options, kopts={"mathjax": False})
+        return kaleido.calc_fig_sync(fig, opts=options, kopts={"page_generator": Page(mathjax=False)})
     except need("kaleido.errors", "export").ChromeNotFoundError as error:
         raise TilekitError(
             f"Writing {kind.upper()} needs Chromium or Chrome. Install it (on Debian: apt-get install chromium), "
             "or set BROWSER_PATH to it, or save as .html, which needs no browser."
+        ) from error
+    except (RuntimeError, OSError, need("kaleido.errors", "export").KaleidoError) as error:
+        cause = str(error.args[0] if error.args and isinstance(error.args[0], str) else error) or type(error).__name__
+        raise TilekitError(
+            f"Chromium could not write the {kind.upper()}: {cause:.300} Check that it starts from a shell, "
+            "or set BROWSER_PATH to one that does, or save as .html, which needs no browser."
         ) from error
 
 
@@ -96,8 +116,11 @@ def save(
     if kind == "html":
         content = fig.to_html(include_plotlyjs=True).encode()
     else:
-        scale = 300 / _PIXELS_PER_INCH if kind == "png" else 1
+        scale = _PNG_DPI / _PIXELS_PER_INCH if kind == "png" else 1
         content = image(for_print(fig, float(inches), height), kind, scale)
+    if kind == "png":
+        per_metre = round(_PNG_DPI / 0.0254)
+        content = _with_png_chunk(content, b"pHYs", struct.pack(">IIB", per_metre, per_metre, 1))
     if table_path:
         write_atomic(table_path, table)
         content = _with_comment(content, kind, plotted.stamp(table))

@@ -13,6 +13,7 @@ from tilekit.hardware.sizes import size_text
 from tilekit.model.model import Model
 from tilekit.model.plan import ModelPlan
 from tilekit.sim.plan import Plan
+from tilekit.viz.captions import model_title, prediction, subject
 from tilekit.viz.theme import (
     GREY,
     MARKERS,
@@ -22,10 +23,8 @@ from tilekit.viz.theme import (
     Spec,
     categories,
     figure,
-    prediction,
     safe,
     spec,
-    subject,
 )
 
 MAX_NODES = 400
@@ -67,7 +66,7 @@ def graph(item: Any) -> Spec:
         nodes = {
             name: (f"{name}, {_shape(n['shape'])}", kinds.get(n["op"], "op")) for name, n in found.nodes(data=True)
         }
-        return _flow(found, nodes, f"A model of {len(found)} nodes", "")
+        return _flow(found, nodes, model_title(item), "")
     raise TilekitError(f"graph takes a plan, a model, a chip or op.graph(chip), not {item!r:.60}.")
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,8 +18,10 @@ from tilekit.lowering.program import Program
 from tilekit.model.plan import ModelPlan
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report, peaks
+from tilekit.viz.captions import subject
 from tilekit.viz.theme import (
     ALARM,
+    GREY,
     INK,
     MEMORY_COLOURS,
     Spec,
@@ -27,10 +31,13 @@ from tilekit.viz.theme import (
     safe,
     size_ticks,
     spec,
-    subject,
 )
 
 MAX_TILES = 4096
+_LETTERS_ACROSS = 38  # that fit across the plot of a figure one column wide
+_TILE_COLUMNS = {"x": "columns", "y": "middle row", "base": "first column", "width": "rows", "text": "core"}
+_UNNAMED_LINES = 4
+_BAR, _LINE = 0.7, 0.4  # the heights of a bar and of a line of text, in rows
 
 
 def one_kernel(plan: Any) -> Plan:
@@ -52,6 +59,39 @@ def _account(item: Any) -> tuple[str, Sequence[Placement], Mapping[str, int], Ma
 def _about(each: Placement) -> str:
     shape = "×".join(map(str, each.shape))
     return safe(f"{each.name}: {each.copies} × {each.bytes:,} B at {each.address:,} ({shape} {each.dtype})")
+
+
+def _look(own: Sequence[Placement], named: Sequence[bool]) -> Spec:
+    return {
+        "marker": {"color": MEMORY_COLOURS[own[0].memory], "line": {"color": "white", "width": 1}},
+        "text": [safe(each.name) * inside for each, inside in zip(own, named)],
+        "textposition": "inside",
+        "insidetextanchor": "middle",
+        "textangle": 0,
+        "hovertext": list(map(_about, own)),
+        "hoverinfo": "text",
+    }
+
+
+def _unnamed_lines(own: Sequence[Placement], named: Sequence[bool]) -> list[str]:
+    """The names that do not fit inside their buffers, in the order of their addresses."""
+    names = [each.name for each, inside in sorted(zip(own, named), key=lambda pair: pair[0].address) if not inside]
+    lines = textwrap.wrap(
+        ", ".join(names),
+        _LETTERS_ACROSS,
+        initial_indent="also " * any(named),
+        max_lines=_UNNAMED_LINES,
+        placeholder=" …",
+    )
+    return list(map(safe, lines))
+
+
+def _beside(lines: Sequence[str]) -> Spec:
+    return {"text": "<br>".join(lines), "showarrow": False, "xanchor": "left", "align": "left", "font": {"color": GREY}}
+
+
+def _overlap(one: Placement, other: Placement) -> bool:
+    return one is not other and one.address < other.address + other.total and other.address < one.address + one.total
 
 
 def _limit(**place: Any) -> Spec:
@@ -76,25 +116,18 @@ def buffers(item: Any) -> Spec:
     """
     title, placed, room, budget = _account(item)
     used = {name: size for name, size in peaks(placed).items() if size}
-    data, labels = [], []
-    for row, (memory, size) in enumerate(used.items()):
-        own, scale, over = (
-            [each for each in placed if each.memory == memory],
-            100 / max(room[memory], 1),
-            size > room[memory],
-        )
-        look = {"color": MEMORY_COLOURS[memory], "line": {"color": "white", "width": 1}}
-        data.append(
-            {"type": "bar", "orientation": "h", "name": memory, "y": [row] * len(own), "width": 0.7, "marker": look}
-            | {"x": [round(each.total * scale, 6) for each in own], "base": [each.address * scale for each in own]}
-            | {"text": [safe(each.name) for each in own], "textposition": "inside", "insidetextanchor": "middle"}
-            | {"textangle": 0, "hovertext": list(map(_about, own)), "hoverinfo": "text"}
-        )
-        amount = f"{size_text(size)} of {size_text(room[memory])}"
-        labels.append(
-            f"<b>{memory}</b><br>" + (f'<span style="color:{ALARM}"><b>{amount}</b></span>' if over else amount)
-        )
     most = max([100, *(100 * size / max(room[name], 1) for name, size in used.items())])
+    data, notes, rows, bottom = [], [], {}, 0.0
+    for memory, size in used.items():
+        own = sorted((each for each in placed if each.memory == memory), key=lambda each: each.address)
+        bars, beside = _buffer_bars(own, 100 / max(room[memory], 1), most)
+        middle, amount = bottom + 0.5, f"{size_text(size)} of {size_text(room[memory])}"
+        data.append(bars | {"y": [middle] * len(own)})
+        amount = f'<span style="color:{ALARM}"><b>{amount}</b></span>' if size > room[memory] else amount
+        rows[middle] = f"<b>{memory}</b><br>{amount}"
+        if beside:
+            notes.append(_beside(beside) | {"x": 0, "y": middle + _BAR / 2, "yanchor": "top"})
+        bottom += 1 + _LINE * len(beside)
     shapes = [_limit(x0=100, x1=100, y0=0, y1=1, yref="paper")]
     if most > 100:
         shade = {"fillcolor": ALARM, "opacity": 0.25, "line": {"width": 0}}
@@ -103,11 +136,35 @@ def buffers(item: Any) -> Spec:
     layout = {
         "barmode": "overlay",
         "showlegend": False,
-        "uniformtext": {"minsize": 9, "mode": "hide"},
+        "uniformtext": {"minsize": 9, "mode": "show"},
         "shapes": shapes,
+        "annotations": notes,
+        "xaxis": axis("memory used (% of budget)", range=[0, most * 1.03]),
+        "yaxis": categories(rows.values()) | {"tickvals": list(rows), "range": [bottom, 0]},
     }
-    shares = axis("share of the budget (%)", range=[0, most * 1.03])
-    return spec(data, title, note, 130 + 42 * len(used), xaxis=shares, yaxis=categories(labels), **layout)
+    return spec(data, title, note, 130 + round(46 * bottom), **layout)
+
+
+def _buffer_bars(own: Sequence[Placement], percent_per_byte: float, axis_end: float) -> tuple[Spec, list[str]]:
+    """One memory's buffers, and lines that name those with no room for their names."""
+    widths = [round(each.total * percent_per_byte, 6) for each in own]
+    named = [
+        width / axis_end * _LETTERS_ACROSS >= len(each.name) + 1 and not any(_overlap(each, other) for other in own)
+        for each, width in zip(own, widths)
+    ]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "name": own[0].memory,
+        "width": _BAR,
+        "x": widths,
+        "base": [each.address * percent_per_byte for each in own],
+        "meta": {
+            "columns": {"x": "used (% of budget)", "y": "memory", "base": "start (% of budget)"},
+            "extra": {"buffer": [safe(each.name) for each in own], "bytes": [each.total for each in own]},
+        },
+    }
+    return bars | _look(own, named), _unnamed_lines(own, named)
 
 
 @figure
@@ -129,24 +186,34 @@ def memory_map(item: Any) -> Spec:
     used = [name for name in ON_CHIP if peaks(placed)[name]]
     last = max((each.live[1] for each in placed if each.live), default=0)
     layout: Spec = {}
-    data, shapes = [], []
+    data, shapes, notes = [], [], []
+    lines_high, ends = max(4, 11 / max(len(used), 1)), [0.0]  # a panel's height, and where each ends, in lines of text
     for number, memory in enumerate(used):
         own, y = [each for each in placed if each.memory == memory], f"y{number + 1}" if number else "y"
         lives, top = [each.live or (0, last) for each in own], max(room[memory], peaks(placed)[memory])
+        named = [
+            each.total / top * lines_high >= 1 and (b - a + 1) / (last + 1) * _LETTERS_ACROSS >= len(each.name) + 1
+            for each, (a, b) in zip(own, lives)
+        ]
+        beside = _unnamed_lines(own, named)
+        headroom = 1.04 + len(beside) / lines_high
+        ends.append(ends[-1] + lines_high * headroom + 1)
+        if beside:
+            notes.append(_beside(beside) | {"x": 0, "xref": "paper", "y": top * 1.02, "yref": y, "yanchor": "bottom"})
+        meta = {"columns": {"y": "bytes", "base": "address"}, "extra": {"buffer": [safe(each.name) for each in own]}}
         data.append(
-            {"type": "bar", "name": memory, "yaxis": y, "y": [each.total for each in own], "textposition": "inside"}
-            | {"base": [each.address for each in own], "x": [(a + b) / 2 for a, b in lives], "textangle": 0}
-            | {"width": [b - a + 1 for a, b in lives], "text": [safe(each.name) for each in own], "hoverinfo": "text"}
-            | {"marker": {"color": MEMORY_COLOURS[memory], "line": {"color": "white", "width": 1}}}
-            | {"insidetextanchor": "middle", "hovertext": list(map(_about, own))}
+            {"type": "bar", "name": memory, "yaxis": y, "y": [each.total for each in own], "meta": meta}
+            | {"base": [each.address for each in own], "x": [(a + b) / 2 for a, b in lives]}
+            | {"width": [b - a + 1 for a, b in lives], **_look(own, named)}
         )
         ticks = (
             size_ticks(0, top, False) if len(used) < 3 else {"tickvals": [0, top], "ticktext": ["0", size_text(top)]}
         )
-        domain = [1 - (number + 1) / len(used), 1 - (number + 0.2 * (len(used) > 1)) / len(used)]
         name = memory if len(used) > 1 else f"{memory} address"
-        layout[y.replace("y", "yaxis")] = axis(name, domain=domain, range=[0, top * 1.04], **ticks)
+        layout[y.replace("y", "yaxis")] = axis(name, range=[0, top * headroom], **ticks)
         shapes.append(_limit(x0=0, x1=1, xref="paper", y0=room[memory], y1=room[memory], yref=y))
+    for panel, (start, end) in zip(layout.values(), itertools.pairwise(ends)):
+        panel["domain"] = [1 - end / ends[-1], 1 - (start + 1) / ends[-1]]
     steps = axis(
         "step of the program", anchor=f"y{len(used)}" if len(used) > 1 else "y", dtick=1 + last // 12, showgrid=False
     )
@@ -156,7 +223,7 @@ def memory_map(item: Any) -> Spec:
         "uniformtext": {"minsize": 9, "mode": "hide"},
         "shapes": shapes,
     }
-    return spec(data, title, "dashed: the budget", max(340, 120 + 90 * len(used)), xaxis=steps, **layout)
+    return spec(data, title, "dashed: the budget", 120 + round(20 * ends[-1]), xaxis=steps, annotations=notes, **layout)
 
 
 def _trips(loops: Sequence[Loop], values: dict[str, Any]) -> Iterator[None]:
@@ -169,8 +236,11 @@ def _trips(loops: Sequence[Loop], values: dict[str, Any]) -> Iterator[None]:
         yield from _trips(loops[1:], values)
 
 
-def _stored_tiles(plan: Plan) -> tuple[list[tuple[int, ...]], tuple[int, ...], bool]:
-    """The output's tiles as (core, top, left, height, width), its last two sizes, and whether some are left out."""
+def stored_tiles(plan: Plan, limit: int = MAX_TILES) -> tuple[list[tuple[int, ...]], tuple[int, int, int], bool]:
+    """The output as a stack of matrices, one above another.
+
+    Gives its tiles as (core, top, left, height, width), its (matrices, rows, columns), and whether some are left out.
+    """
     kernel = plan._kernel
     outputs = {name for name, tensor in kernel.tensors.items() if tensor.role == "output"}
     stores = [
@@ -180,7 +250,9 @@ def _stored_tiles(plan: Plan) -> tuple[list[tuple[int, ...]], tuple[int, ...], b
         raise TilekitError(f"{plan.op} stores no output, so there is no split to draw.")
     running, stage = stores[-1]
     program, view = Program(kernel, running.number, running.values), stage.writes[0]
-    tiles, cut, most = [], False, max(1, MAX_TILES // running.cores)
+    *leading, rows, columns = (value(size, program.values) for size in (1, *view.shape))
+    tiles: list[tuple[int, ...]] = []
+    cut, most = False, max(1, limit // running.cores)
     for core in range(program.cores):
         runs = (
             lane
@@ -188,22 +260,28 @@ def _stored_tiles(plan: Plan) -> tuple[list[tuple[int, ...]], tuple[int, ...], b
             for _ in _trips(stage.loops, program.values)
             for lane in range(kernel.lanes(stage))
         )
-        for count, lane in enumerate(itertools.islice(runs, most + 1)):
-            cut |= count == most
-            start, size = (
-                [value(term, program.values | {"core.lane": lane}) for term in terms]
-                for terms in (view.start, view.size)
-            )
-            if not any(start[:-2]) and all(size):
-                tiles.append((core, *[0, *start][-2:], *[1, *size][-2:]))
-    return tiles, tuple(value(size, program.values) for size in (1, *view.shape)[-2:]), cut
+        own: list[tuple[int, ...]] = []
+        for lane in itertools.islice(runs, 4 * most):
+            at = program.values | {"core.lane": lane}
+            *starts, top, left = (value(term, at) for term in (0, *view.start))
+            *counts, height, width = (value(term, at) for term in (1, *view.size))
+            spans = (range(start, start + min(count, most + 1)) for start, count in zip(starts, counts))
+            for index in itertools.islice(itertools.product(*spans), (most + 1) * bool(height and width)):
+                matrix = sum(place * math.prod(leading[axis + 1 :]) for axis, place in enumerate(index))
+                own.append((core, matrix * rows + top, left, height, width))
+            if len(own) > most:
+                break
+        cut |= len(own) > most or next(runs, None) is not None
+        tiles += own[:most]
+    return tiles, (math.prod(leading), rows, columns), cut
 
 
 @figure
 def split(plan: Any) -> Spec:
-    """How the last two axes of the output are split over cores and tiles. Tails are hatched.
+    """How the output is split over cores and tiles. Tails are hatched.
 
-    At most 4,096 tiles are drawn: the first of each core.
+    Leading axes, such as batch and heads, are stacked down the rows. At most 4,096 tiles are drawn: the first of
+    each core.
 
     Examples
     --------
@@ -212,8 +290,10 @@ def split(plan: Any) -> Spec:
     >>> [(trace.name, trace.x) for trace in tk.plot.split(plan).data]
     [('full tile', (384, 384)), ('tail', (232,))]
     """
-    plan = one_kernel(plan)
-    tiles, (rows, columns), cut = _stored_tiles(plan)
+    kernel = one_kernel(plan)
+    title = subject(kernel) + ", the slowest kernel" * (kernel is not plan)
+    tiles, (matrices, each_has, columns), cut = stored_tiles(kernel)
+    rows = matrices * each_has
     full, data = (max(tile[3] for tile in tiles), max(tile[4] for tile in tiles)), []
     for name, hatch in (("full tile", ""), ("tail", "/")):
         if own := [tile for tile in tiles if (tile[3:] == full) == (not hatch)]:
@@ -225,6 +305,7 @@ def split(plan: Any) -> Spec:
                 | {"y": [start + size / 2 for start, size in zip(top, height)], "text": core, "textangle": 0}
                 | {"textposition": "inside" if len(tiles) <= 200 else "none", "insidetextanchor": "middle"}
                 | {"marker": {"color": core, "coloraxis": "coloraxis", "line": edge, "pattern": pattern}}
+                | {"meta": {"columns": _TILE_COLUMNS}}
                 | {"hovertemplate": "core %{text}: %{width} × %{x}"}
             )
     note = (
@@ -239,10 +320,11 @@ def split(plan: Any) -> Spec:
         "uniformtext": {"minsize": 8, "mode": "hide"},
         "showlegend": False,
     }
-    down = axis("row (elements)", range=[rows, 0], showgrid=False, visible=rows > 1)
+    stacked = f"row, in {matrices:,} stacked slices of {each_has:,}" if matrices > 1 else "row (elements)"
+    down = axis(stacked, range=[rows, 0], showgrid=False, visible=rows > 1)
     return spec(
         data,
-        subject(plan),
+        title,
         note,
         420,
         xaxis=axis("column (elements)", range=[0, columns], showgrid=False),

@@ -1,6 +1,7 @@
 """Figures. Each function returns a plain plotly Figure, which `save` writes at print size."""
 
-from tilekit.viz.curves import accuracy, curve, heatmap, pareto, speedup
+from tilekit.viz.comparisons import accuracy, heatmap, speedup
+from tilekit.viz.curves import curve, pareto
 from tilekit.viz.export import save, save_trace
 from tilekit.viz.graphs import graph
 from tilekit.viz.memory import buffers, memory_map, split

@@ -24,6 +24,7 @@ def as_csv(fig: go.Figure) -> bytes:
     """A row for each point or bar, in columns that are named after the axes.
 
     A trace's ``meta`` may rename ``columns``, add ``constants``, or add ``extra`` columns with a cell for each point.
+    A heat map's ``labels`` stand for its ticks' text. A ``guide`` holds no data.
     """
     import pandas as pd
 
@@ -39,6 +40,8 @@ def _rows(fig: go.Figure, trace: Any) -> Iterator[dict[str, Any]]:
     if getattr(trace, "x", None) is None or trace.y is None:
         return
     meta = trace.meta if isinstance(trace.meta, dict) else {}
+    if meta.get("guide"):
+        return
     axes = {side: fig.layout[(trace[f"{side}axis"] or side).replace(side, f"{side}axis")] for side in "xy"}
     names = {"x": axes["x"].title.text or "position", "y": axes["y"].title.text or "row", "z": "value", "text": "label"}
     along = names["x" if getattr(trace, "orientation", None) == "h" else "y"]
@@ -47,7 +50,8 @@ def _rows(fig: go.Figure, trace: Any) -> Iterator[dict[str, Any]]:
         dict(zip(axes["y"].tickvals, axes["y"].ticktext)) if axes["y"].ticks == "" and axes["y"].ticktext else {}
     )
     if trace.type == "heatmap":
-        points = [{"x": x, "y": y, "z": z} for y, row in zip(trace.y, trace.z) for x, z in zip(trace.x, row)]
+        across, down = meta.get("labels", (trace.x, trace.y))
+        points = [{"x": x, "y": y, "z": z} for y, row in zip(down, trace.z) for x, z in zip(across, row)]
     else:
         points = [{"x": x, "y": row_names.get(y, y)} for x, y in zip(trace.x, trace.y)]
     columns = {key: getattr(trace, key, None) for key in ("base", "width", "text")} | meta.get("extra", {})

@@ -19,10 +19,12 @@ from tilekit.sim.report import Report, advice, peaks, tiling_text
 from tilekit.sim.results import simulate
 from tilekit.solvers.explain import limit_sentence
 from tilekit.study.methods import error_sentence
-from tilekit.viz.theme import ALARM, MEMORY_COLOURS, PIPE_COLOURS
+from tilekit.viz.captions import plan_backing
+from tilekit.viz.theme import ALARM_TEXT, MEMORY_COLOURS, PIPE_COLOURS
 
 _MAX_ROWS = 200
 _CELL = 'style="text-align:left;padding:1px 12px 1px 0"'
+_OVERFLOW = "#E5233D"
 
 
 class Markup(str):
@@ -54,7 +56,9 @@ def _folded(summary: str, body: Markup, unfolded: bool = False) -> Markup:
 
 
 def _bar(share: float, colour: str) -> Markup:
-    inner = f'<div style="width:{min(share, 1):.1%};height:9px;background:{ALARM if share > 1.0001 else colour}"></div>'
+    inner = (
+        f'<div style="width:{min(share, 1):.1%};height:9px;background:{_OVERFLOW if share > 1.0001 else colour}"></div>'
+    )
     return Markup(f'<div style="width:120px;background:#8883">{inner}</div>')
 
 
@@ -77,7 +81,7 @@ def _memories(buffers: Sequence[Placement], room: Mapping[str, int], budget: Map
 def headline(plan: Plan | ModelPlan) -> Markup:
     state = plan.l2_state if isinstance(plan.l2_state, str) else "partly warm"
     return paragraph(
-        "Predicted ", bold(f"{plan.time_us:,.2f} µs"), f" (evidence: {plan.evidence}; L2 {state}; gap {plan.gap:.2%})"
+        "Predicted ", bold(f"{plan.time_us:,.2f} µs"), f" ({plan_backing(plan)}; L2 {state}; gap {plan.gap:.2%})"
     )
 
 
@@ -136,7 +140,7 @@ def _plan(plan: Plan) -> list[Markup]:
 
 
 def problems(report: Report) -> list[Markup]:
-    lines = [paragraph(problem, style=f"color:{ALARM}") for problem in report.problems]
+    lines = [paragraph(problem, style=ALARM_TEXT) for problem in report.problems]
     return lines + [paragraph(advice(report))]
 
 

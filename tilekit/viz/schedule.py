@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ from tilekit.errors import TilekitError
 from tilekit.hardware.chip import PIPES
 from tilekit.hardware.dtypes import itemsize
 from tilekit.hardware.sizes import size_text
+from tilekit.kernel.expr import product, value
 from tilekit.kernel.primitives.vector import REPEAT_BYTES
 from tilekit.model.plan import ModelPlan
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import core_numbers
 from tilekit.viz import theme
-from tilekit.viz.theme import GREY, INK, PIPE_COLOURS, Spec, axis, categories, figure, prediction, safe, spec, subject
+from tilekit.viz.captions import backing, distinct_names, prediction, subject, time_text
+from tilekit.viz.theme import GREY, INK, PIPE_COLOURS, Spec, axis, categories, figure, safe, spec
 
 MAX_BARS = 600  # on one pipe; more are summed into bins
 _BINS = 400
+_LEGEND_LETTERS = 50  # that fit across one column
 
 
 def first_unit(plan: Plan | ModelPlan) -> list[int]:
@@ -76,7 +80,8 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
         own = np.flatnonzero(on_pipe[name] & (core == number))
         if not len(own):
             continue
-        bar = {"type": "bar", "orientation": "h", "name": name, "showlegend": False}
+        columns = {"x": "duration_us", "base": "start_us", "y": "pipe"}
+        bar = {"type": "bar", "orientation": "h", "name": name, "showlegend": False, "meta": {"columns": columns}}
         if len(own) > MAX_BARS:
             edges = np.linspace(first, last, _BINS + 1)
             thickness = 0.7 * _binned(start[own], end[own], edges)
@@ -108,7 +113,8 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
             )
         labels.append(f"core {number} {name}" if len(numbers) > 1 else name)
     binned = any(isinstance(trace["width"], list) for trace in data)
-    note = f"predicted {about['time_us']:,.2f} µs (evidence: {about['evidence']})"
+    note = f"predicted {time_text(about['time_us'])} ({backing(about)})"
+    note += f"; core\N{NO-BREAK SPACE}{numbers[0]}" if len(numbers) == 1 else ""
     note += "; thickness is the busy share" if binned else "; grey lines are stalls"
     layout = {
         "xaxis": axis("predicted time (µs)", range=[first, last]),
@@ -176,11 +182,18 @@ def _peak(plan: Plan) -> tuple[str, float]:
     return "vector", lanes * (chip.vector_cores if chip.split else chip.cube_cores) * chip.clock_mhz / 1e6
 
 
+def _elements(plan: Plan) -> int:
+    """Of the largest tensor. Any count of operations leaves a point as far below the bandwidth ceilings."""
+    return max(value(product(tensor.part), plan._numbers) for tensor in plan._kernel.tensors.values())
+
+
 @figure
 def roofline(*plans: Any) -> Spec:
     """Plans, or a model's kernels, under the nominal HBM, L2 and arithmetic ceilings of their chip.
 
-    A filled marker counts the bytes from HBM, and an open one all the bytes that pass through L2.
+    A filled marker counts the bytes from HBM, and an open one all the bytes that pass through L2. A kernel with
+    no arithmetic, such as a sort, counts one operation an element. Plans are named by what sets them apart; to name
+    them yourself, give one mapping of names to plans.
 
     Examples
     --------
@@ -189,35 +202,41 @@ def roofline(*plans: Any) -> Spec:
     >>> round(figure.data[0].y[-1])
     364
     """
-    titles = list(map(subject, plans))
+    names = None
+    if len(plans) == 1 and isinstance(plans[0], Mapping):
+        names, plans = list(map(str, plans[0])), tuple(plans[0].values())
+    list(map(subject, plans))  # which refuses anything else
     if len({plan.chip for plan in plans}) != 1:
         raise TilekitError("A roofline takes one or more plans for the same chip. Draw one figure for each chip.")
     named: list[tuple[str, Plan]] = []
-    for number, plan in enumerate(plans):
-        alike = titles.count(titles[number]) > 1
-        named += (
-            plan.kernels.items()
-            if isinstance(plan, ModelPlan)
-            else [(f"plan {number + 1}" if alike else plan.op.name, plan)]
-        )
+    for plan in plans:
+        named += plan.kernels.items() if isinstance(plan, ModelPlan) else []
+    if names and named:
+        raise TilekitError("A model's kernels have their own names. Pass its plan alone, or some of plan.kernels.")
+    single = [plan for plan in plans if isinstance(plan, Plan)]
+    named += zip(names or distinct_names(single), single)
     points: list[Spec] = []
     chip = plans[0].chip
     for number, (name, plan) in enumerate(named):
         run, colour, marker = api.simulate(plan), theme.SERIES[number % 8], theme.MARKERS[(number + number // 8) % 8]
         through_l2 = sum(size for path, size in zip(run.path.values, run.traffic_bytes.values.tolist()) if "GM" in path)
-        x = [float(run.flops) / size for size in (through_l2, float(run.hbm_bytes)) if size and float(run.flops)]
+        operations = float(run.flops) or _elements(plan)
+        x = [operations / size for size in (through_l2, float(run.hbm_bytes)) if size]
         look = {
             "marker": {"symbol": [f"{marker}-open", marker], "size": 9, "color": colour},
             "line": {"color": colour, "width": 1},
         }
-        label = safe(name) + " (extrapolated)" * (plan.evidence == "extrapolated")
+        remarks = ["extrapolated"] * (plan.evidence == "extrapolated") + ["1 op an element"] * (not float(run.flops))
+        label = "<br>".join(
+            map(safe, textwrap.wrap(name + f" ({', '.join(remarks)})" * bool(remarks), _LEGEND_LETTERS))
+        )
         points.append(
             {
                 "type": "scatter",
                 "mode": "lines+markers",
                 "name": label,
                 "x": x,
-                "y": [float(run.flops) / plan.time_us / 1e6] * len(x),
+                "y": [operations / plan.time_us / 1e6] * len(x),
             }
             | look
         )

@@ -14,10 +14,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
-from tilekit.errors import TilekitError
 from tilekit.hardware.sizes import size_text
-from tilekit.model.plan import ModelPlan
-from tilekit.sim.plan import Plan
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -28,11 +25,18 @@ Arguments = ParamSpec("Arguments")
 # Okabe and Ito's palette. Series also differ in marker, and pipes and memories are named on an axis.
 SERIES = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#333333", "#B5A800")
 MARKERS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "hexagon", "cross")
-PIPE_COLOURS = dict(zip(("MTE2", "CUBE", "VECTOR", "FIXPIPE", "MTE1", "MTE3", "SCALAR"), SERIES))
+PIPE_COLOURS = dict(zip(("MTE2", "CUBE", "VECTOR", "FIXPIPE", "MTE1", "MTE3"), SERIES)) | {"SCALAR": SERIES[7]}
 MEMORY_COLOURS = dict(zip(("L1", "L0C", "UB", "L0B", "L0A", "BT", "GM", "L2"), SERIES))
 INK, GREY, FAINT, ALARM = "#222222", "#777777", "#E4E4E4", "#B00020"
+# HTML sits on a light or a dark page, so there a warning's red is mixed with the page's own ink.
+ALARM_TEXT = "color:#E5233D;color:color-mix(in srgb, #F0203C 72%, currentColor)"
 _AXIS = {"automargin": True, "gridcolor": FAINT, "linecolor": INK, "showline": True, "ticks": "outside", "ticklen": 3}
-_AXIS |= {"zeroline": False, "title": {"standoff": 6}, "exponentformat": "none", "separatethousands": True}
+_AXIS |= {
+    "zeroline": False,
+    "title": {"standoff": 6, "font": {"size": 13}},
+    "exponentformat": "none",
+    "separatethousands": True,
+}
 _TEMPLATE = {
     "layout": {
         "font": {"family": "Helvetica, Arial, Liberation Sans, sans-serif", "size": 13, "color": INK},
@@ -44,11 +48,12 @@ _TEMPLATE = {
         "legend": {
             "orientation": "h",
             "yref": "container",
-            "y": 0,
+            "y": 0.012,  # which leaves room for descenders
             "yanchor": "bottom",
             "x": 0,
             "xref": "container",
             "tracegroupgap": 0,
+            "itemwidth": 36,
         },
         "title": {"x": 0.01, "xanchor": "left", "y": 1, "yref": "container", "yanchor": "top", "pad": {"t": 18}},
         "hoverlabel": {"namelength": -1},
@@ -63,7 +68,7 @@ def safe(text: object) -> str:
 
 def heading(lines: Iterable[str], width: int, size: float) -> Spec:
     """The layout for a title of escaped lines, wrapped to `width` pixels, with room made for it."""
-    wrapped = [part for line in lines for part in textwrap.wrap(line, int(width / size / 0.54), break_long_words=False)]
+    wrapped = [part for line in lines for part in textwrap.wrap(line, int(width / size / 0.52), break_long_words=False)]
     title = {"text": "<br>".join(wrapped), "font": {"size": size}, "pad": {"t": size * (1.4 if wrapped[1:] else 0.5)}}
     return {"title": title, "margin": {"l": 10, "r": 14, "b": 10, "t": 14 + 1.3 * size * len(wrapped)}}
 
@@ -123,13 +128,3 @@ def log_ticks(values: Any) -> Spec:
     powers = range(math.floor(low) - 1, math.ceil(high) + 2, 1 + int(high - low) // 5)
     ticks = [step * 10.0**power for power in powers for step in steps]
     return {"type": "log", "tickvals": ticks, "ticktext": [f"{t:,.0f}" if t >= 1 else f"{t:g}" for t in ticks]}
-
-
-def subject(plan: Plan | ModelPlan) -> str:
-    if not isinstance(plan, Plan | ModelPlan):
-        raise TilekitError(f"This figure takes a plan, not {plan!r:.60}. Get one from tk.solve(op, chip).")
-    return f"{plan.op if isinstance(plan, Plan) else 'Model'} on {plan.chip}"
-
-
-def prediction(plan: Plan | ModelPlan) -> str:
-    return f"predicted {plan.time_us:,.2f} µs (evidence: {plan.evidence})"
