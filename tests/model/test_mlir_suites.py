@@ -107,6 +107,7 @@ def test_a_test_that_returns_nothing_gives_what_it_checks():
         (doubling(f"%k = mine.op %x : {V}").replace("ins(%x,", "ins(%k,"), r"Line 2 .*mine\.op"),
         (doubling(f"%k = util.optimization_barrier %none : {V}").replace("ins(%x,", "ins(%k,"), "Line 2 "),
         (doubling()[:-3] + "\n// -----\n" + doubling().replace("@main", "@other"), "cannot be parsed"),
+        ("module {\n" * 30 + doubling(), "the file ends"),
         (doubling().replace("return %y", "return %z"), "Line 5 .*%z"),
         (
             f"util.global private mutable @g : {V}\n"

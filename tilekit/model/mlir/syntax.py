@@ -54,6 +54,7 @@ class _Parser(Parser):
         self.source = source
         self.unreadable: dict[int, tuple[int, str]] = {}  # by an op's start: where its syntax failed, and why
         self.loose_settings: dict[Operation, dict[str, Any]] = {}
+        self._failed_regions: set[int] = set()  # trying one again would double the work at each level
         self._guessed: set[SSAValue] = set()  # values whose types their first use will tell
         self.spans: dict[Operation, tuple[int, int]] = {}
         self.names: dict[SSAValue, str] = {}
@@ -97,6 +98,8 @@ class _Parser(Parser):
 
         def read_region(at: int, header: str) -> int | None:
             """Names that the header is the first to mention are the region's arguments."""
+            if at in self._failed_regions:
+                return None
             new = [name for name in loose.VALUE.finditer(header) if name[1] not in self.ssa_values]
             first = {name[1]: name for name in reversed(new)}
             arguments = [self._argument(head.end(), name) for name in new if first[name[1]] is name]
@@ -105,9 +108,12 @@ class _Parser(Parser):
                 regions.append(self.parse_region(None if re.match(r"\{\s*\^", text[at : at + 400]) else arguments))
                 declared.update(first)
                 return text.rindex("}", at, self.pos) + 1
+            self._failed_regions.add(at)
             return None
 
         end, header = loose.scan(text, head.end(), read_region)
+        if header.count("{") > header.count("}") and end == len(text):
+            self.raise_error("the file ends before this op's braces close", start)
         settings = loose.settings(header)
         mentioned = [(name, int(index or 0)) for name, index in loose.VALUE.findall(header) if name not in declared]
         operands = [self.ssa_values[name][index] for name, index in mentioned if self.ssa_values.get(name, ())[index:]]
