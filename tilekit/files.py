@@ -49,7 +49,7 @@ def read_text(path: PathLike, what: str, limit: int = 64 * 2**20) -> str:
 
     content = read_bytes(path, what, limit)
     text = (UnicodeDammit(content, user_encodings=["utf-8", "gb18030"]).unicode_markup or "") if content else ""
-    if _CONTROL_CHARACTER.search(text[:4096]):
+    if len(_CONTROL_CHARACTER.findall(text[:1000])) > 2:  # an export may leave a stray one
         raise TilekitError(f"The {what} {path} is not text. It is {_described(content, Path(path))}.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

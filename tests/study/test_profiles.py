@@ -8,6 +8,13 @@ import numpy as np
 import pytest
 
 import tilekit as tk
+from tilekit.sim.results import compulsory_bytes
+from tilekit.study.columns import shapes_in
+from tilekit.study.vendor_calls import Call, operands
+from tilekit.study.vendor_formulas import FORMULAS, stream
+from tilekit.study.vendor_ops import restated
+
+from problems import softmax
 
 PROFILES = Path(__file__).parents[3] / "shared/reference/profiles"
 PROFILE = """Op Name,OP Type,Task Duration(us),Block Dim,Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types
@@ -99,3 +106,123 @@ def test_real_profiles():
     assert not {"LogSoftmaxV2", "TopKV2"} & set(ranked.skipped.split(", ")) and "Conv2DBackpropInput" in ranked.skipped
     with pytest.raises(tk.TilekitError, match="higher level"):
         tk.rank_profile(PROFILES / "kernel_details_level0.csv", "910B1")
+
+
+def call(kind, inputs, dtypes, formats, outputs, out_dtypes, out_formats="", **given):
+    sides = ((inputs, dtypes, formats), (outputs, out_dtypes, out_formats))
+    return Call(kind, *(operands(shapes_in(shapes, ""), *rest) for shapes, *rest in sides), False, given)
+
+
+PAGED = "128,4,128;12307,128,128;12307,128,128" + ";" * 12 + "128,512"
+CALLS = [
+    (
+        call("MatMulV2", "64,128,16,16;1024,2048", "DT_BF16;DT_BF16", "FRACTAL_NZ;ND", "2048,2048", "DT_BF16"),
+        ("matmul", {"m": 2048, "n": 2048, "k": 1024, "a_layout": "NZ", "trans_b": False}),
+    ),
+    (
+        call("MatMulV2", "136,5120;320,48,16,16", "FLOAT16;FLOAT16", "ND;FRACTAL_NZ", "136,768", "FLOAT16"),
+        ("matmul", {"m": 136, "n": 768, "k": 5120, "trans_b": True}),
+    ),
+    (
+        call(
+            "QuantBatchMatmulV3",
+            "136,7168;66,448,16,32;2112;;;136",
+            "INT8;INT8",
+            "ND;FRACTAL_NZ",
+            "136,2112",
+            "DT_BF16",
+        ),
+        ("quant_matmul", {"m": 136, "n": 2112, "k": 7168, "scheme": "w8a8"}),
+    ),
+    (
+        call("WeightQuantBatchMatmulV2", "8,512;512,32;4,256", "FLOAT16;INT32;FLOAT16", "", "8,256", "FLOAT16"),
+        ("quant_matmul", {"m": 8, "n": 256, "k": 512, "scheme": "w4a16", "group": 128}),
+    ),
+    (
+        call("GroupedMatmul", "101,64;3,32,64", "FLOAT16;FLOAT16", "", "101,32", "FLOAT16"),
+        ("grouped_matmul", {"rows": [33, 34, 34], "n": 32, "k": 64, "trans_b": True}),
+    ),
+    (
+        call("FlashAttentionScore", "8192,2,640;8192,2,640;8192,2,640", "DT_BF16", "", "655360", "FLOAT"),
+        ("attention", {"batch": 2, "heads": 5, "q_len": 8192, "kv_len": 8192, "head_dim": 128}),
+    ),
+    (
+        call("FlashAttentionScore", "2,64,8,32;2,96,2,32;2,96,2,32;;;;2048,2048", "FLOAT16", "", "2,8,64,8", "FLOAT"),
+        ("attention", {"batch": 2, "heads": 8, "kv_heads": 2, "q_len": 64, "kv_len": 96, "causal": True}),
+    ),
+    (
+        call("FusedInferAttentionScore", PAGED, "DT_BF16", "", "128,4,128", "DT_BF16", kv_len=1536),
+        ("attention", {"batch": 128, "heads": 4, "kv_heads": 1, "q_len": 1, "kv_len": 1536, "page": 128}),
+    ),
+    (
+        call(
+            "Conv2D", "32,1,224,224,8;121,4,16,8;64", "FLOAT", "NC1HWC0;FRACTAL_Z", "32,8,55,55,8", "FLOAT", "NC1HWC0"
+        ),
+        ("conv2d", {"weight": (64, 8, 11, 11), "stride": (4, 4), "bias": True}),
+    ),
+    (
+        call("Conv2D", "2,4,56,56,16;36,8,16,16", "FLOAT16", "NC1HWC0;FRACTAL_Z", "2,8,28,28,16", "FLOAT16"),
+        ("conv2d", {"shape": (2, 64, 56, 56), "weight": (128, 64, 3, 3), "stride": (2, 2), "padding": (1, 1)}),
+    ),
+    (
+        call("MaxPoolWithArgmaxV1", "32,16,13,13,16", "FLOAT", "NC1HWC0:1", "32,16,6,6,16", "FLOAT"),
+        ("max_pool2d", {"shape": (32, 256, 13, 13), "kernel": (3, 3), "stride": (2, 2)}),
+    ),
+    (
+        call("TransData", "64,9496,16,16", "DT_BF16", "FRACTAL_NZ", "151936,1024", "DT_BF16", "ND"),
+        ("transpose", {"shape": (1, 64, 151936, 16), "perm": (0, 2, 1, 3)}),
+    ),
+    (call("Transpose", "2,3,5;3", "FLOAT", "", "5,2,3", "FLOAT"), ("transpose", {"perm": [2, 0, 1]})),
+    (call("ReduceSumD", "32,1000", "FLOAT", "", "1,1000", "FLOAT"), ("reduce", {"shape": (1, 32, 1000), "axis": 1})),
+    (call("ReduceMax", "8,1,99;1", "FLOAT", "", "8,1", "FLOAT"), ("reduce", {"shape": (8, 99), "kind": "max"})),
+    (call("SwiGlu", "64,512", "DT_BF16", "", "64,256", "DT_BF16"), ("swiglu", {"axis": 1})),
+    (call("AddRmsNorm", "4,8,64;4,8,64;64", "DT_BF16", "", "", ""), ("add_rms_norm", {"shape": (32, 64)})),
+    (call("LayerNormV3", "4,8,64;8,64;8,64", "FLOAT16", "", "", ""), ("layer_norm", {"shape": (4, 512)})),
+    (
+        call("GatherV2", "6400,128;4,16;1", "FLOAT16;INT32;INT64", "", "4,16,128", "FLOAT16"),
+        ("embedding", {"table_shape": (6400, 128), "count": 64, "index_dtype": "int32"}),
+    ),
+    (call("ConcatD", "8,2,4;8,3,4", "FLOAT;FLOAT", "", "8,5,4", "FLOAT"), ("concat", {"axis": 1})),
+    (call("RotaryMul", "64,1,4,32;64,1,1,32", "FLOAT16", "", "", ""), ("rope", {"shape": (4, 64, 32)})),
+    (call("TopKV2", "16,64;", "FLOAT", "", "4,64", "FLOAT"), ("topk", {"k": 4, "axis": 0})),
+]
+
+
+@pytest.mark.parametrize(("launch", "wanted"), CALLS, ids=[each.type for each, _ in CALLS])
+def test_a_kernels_settings_are_worked_out_from_its_shapes(launch, wanted):
+    found = restated(launch)
+    assert (found.op, {name: found.args[name] for name in wanted[1]}) == wanted
+
+
+@pytest.mark.parametrize(
+    ("launch", "argument"),
+    [
+        (call("FusedInferAttentionScore", PAGED, "DT_BF16", "", "128,4,128", "DT_BF16"), "kv_len"),
+        (call("GroupedMatmul", "8,64;16,64,32", "FLOAT16;FLOAT16", "", "8,32", "FLOAT16"), "rows"),
+        (call("Transpose", "64,64;2", "FLOAT", "", "64,64", "FLOAT"), "perm"),
+    ],
+)
+def test_what_no_shape_shows_is_asked_for(launch, argument):
+    with pytest.raises(tk.TilekitError, match=f'ops=.*"{argument}"'):
+        restated(launch)
+
+
+def test_an_optimiser_moves_all_its_tensors_and_computes_its_step():
+    plan = tk.solve(stream("adam_w", 1000, "float32"), "910B1")
+    weight, mean, variance, gradient = np.random.default_rng(0).uniform(1, 2, (4, 1000))
+    result = tk.execute(plan, weight, mean, variance, gradient)
+    np.testing.assert_allclose(result.y1, 0.9 * mean + 0.1 * gradient, rtol=1e-5)
+    assert compulsory_bytes(plan) == 7 * 4000
+
+
+@pytest.mark.parametrize("name", ["rms_norm_grad", "softmax_grad", "gelu_grad"])
+def test_a_gradients_formula_is_the_slope_of_its_function(name):
+    x, dy, step = np.random.default_rng(0).normal(size=(3, 1000))  # the formulas take rows of 1,000
+    inverse_rms, gate = lambda x: np.mean(x * x) ** -0.5, lambda x: 1 + np.tanh(0.798 * (x + 0.044715 * x**3))
+    function, operands = {
+        "rms_norm_grad": (lambda x: 3 * x * inverse_rms(x), (dy, x, inverse_rms(x), 3)),
+        "softmax_grad": (softmax, (softmax(x), dy)),
+        "gelu_grad": (lambda x: x * gate(x) / 2, (dy, x)),
+    }[name]
+    slope = dy @ (function(x + 1e-5 * step) - function(x - 1e-5 * step)) / 2e-5
+    assert FORMULAS[name].body(*operands) @ step == pytest.approx(slope, rel=2e-3)

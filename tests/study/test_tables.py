@@ -13,7 +13,7 @@ MATMUL = {"op": "matmul", "dtype": "fp16", "m": 512, "n": 512, "k": 512}
 
 
 def saved(tmp_path, text):
-    (tmp_path / "table.csv").write_text(text, newline="")
+    (tmp_path / "table.csv").write_text(text, newline="", encoding="utf-8")
     return tmp_path / "table.csv"
 
 
@@ -22,6 +22,7 @@ def saved(tmp_path, text):
     [
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").upper(),
+        CLEAN.replace("4.5", "４．５ µs").replace("1234.25", "1'234.25"),
         "\ufeffMy timings\r\n\r\n" + CLEAN.replace("\n", "\r\n,,,,\r\n"),
         CLEAN.replace("1234.25", '"1,234.25"').replace("duration_us", " Duration (us) "),
     ],
@@ -96,6 +97,8 @@ def test_a_published_tables_variant_is_a_label():
         (MATMUL | {"tile_len": 64}, "tile_len"),
         (MATMUL | {"BLOCK_M": 64}, "block_m"),
         (MATMUL | {"bse_m": 64}, "bse_m"),
+        (MATMUL | {"variant": "splt_k"}, "Did you mean 'split_k'"),
+        (MATMUL | {"shapes": "512x512;512x1024"}, "shapes"),
         (MATMUL | {"splitK": 4}, "split_k"),
         (MATMUL | {"base_m": 64, "tiling": "baseM=128"}, "twice"),
         (MATMUL | {"m": "2.32E+08"}, "spreadsheet"),

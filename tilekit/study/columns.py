@@ -91,8 +91,9 @@ def with_standard_columns(table: pd.DataFrame, about: str) -> pd.DataFrame:
     columns: dict[str, pd.Series] = {}
     for position, given in enumerate(table.columns):
         name, cells = standard_name(given), table.iloc[:, position]
-        if name in ("op", "soc") and name in written and column_name(given) != name:
-            name = f"{column_name(given)}_label"  # such as a device's number beside its chip
+        is_device_number = name == "soc" and all(re.fullmatch(r"(npu:?)?\d{0,2}", cell) for cell in cells)
+        if name in ("op", "soc") and column_name(given) != name and (name in written or is_device_number):
+            name = f"{column_name(given)}_label"
         if name in columns:
             if ((cells != columns[name]) & (cells != "") & (columns[name] != "")).any():
                 raise TilekitError(f"{about} gives {name} twice, once as {given}, and the two differ. Remove one.")
@@ -105,6 +106,8 @@ def with_times_in_us(table: pd.DataFrame, about: str) -> pd.DataFrame:
     """The table with plain numbers, and with the kernel's time, if it has one, as ``duration_us``."""
     units = {name: name.rpartition("_")[::2] for name in table if name.rpartition("_")[2] in _MICROSECONDS}
     units = {name: parts for name, parts in units.items() if parts[0] and not name.endswith("b_s")}  # not GB/s
+    for name, (_, unit) in units.items():  # which may be typed again beside each number
+        table[name] = [re.sub(rf"(?<=\d)\s*{unit.replace('u', '[uμ]')}$", "", cell) for cell in table[name]]
     textual = re.compile("shape|args|tiling$|rows|perm|weight|stride|pad|dilation|stored")
     table = with_plain_numbers(table, lambda name: name in units or (is_input(name) and not textual.search(name)))
     for name, (stem, unit) in units.items():

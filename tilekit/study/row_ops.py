@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilekit import ops
-from tilekit.errors import TilekitError, unknown
+from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware.dtypes import dtype_name
 from tilekit.lowering.op import Op
 from tilekit.ops.pointwise import gelu_formula, scalar_add
@@ -143,7 +143,8 @@ def _complete_matmul(cells: Cells, arguments: dict[str, Any]) -> None:
         return
     shapes = shapes_in(cells.text("shapes"), "shapes")
     if all(axis in arguments for axis in "mnk"):
-        return  # which also serve where the shapes are those of a fractal layout
+        _check_operands(shapes, arguments)
+        return
     if len(shapes) < 2 or min(map(len, shapes[:2])) < 2:
         raise TilekitError("The shapes of a matmul are those of A and B, such as 64x512;512x128. Or give m, n and k.")
     (m, k), (depth, n) = (_matrix(shape, arguments.get(f"trans_{side}")) for shape, side in zip(shapes, "ab"))
@@ -154,6 +155,14 @@ def _complete_matmul(cells: Cells, arguments: dict[str, Any]) -> None:
     for name, size in (sizes | {"n": n, "k": k} | ({"bias": True} if any(shapes[2:3]) else {})).items():
         if arguments.setdefault(name, size) != size:
             raise TilekitError(f"{name} is {arguments[name]}, which disagrees with shapes. Remove one or the other.")
+
+
+def _check_operands(shapes: list[Shape], arguments: dict[str, Any]) -> None:
+    for side, axis, shape in zip("ab", "mn", shapes):
+        is_padded = arguments.get(f"{side}_layout", "ND") != "ND"
+        size = whole(axis, arguments[axis]) * whole("k", arguments["k"])
+        if not is_padded and math.prod(shape) not in (size, size * whole("batch", arguments.get("batch", 1))):
+            raise TilekitError(f"m, n, k and batch disagree with {shape} in shapes. Remove one or the other.")
 
 
 def _matrix(shape: Shape, transposed: Any) -> Shape:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Container
 from typing import Any
 
-from tilekit.errors import TilekitError
+from tilekit.errors import TilekitError, unknown
 from tilekit.hardware.chip import Chip
 from tilekit.lowering.op import Op, kernels
 from tilekit.study import vendor_tilings
@@ -58,10 +59,12 @@ def launched_cores(cells: Cells, op: Op, chip: Chip) -> dict[str, int]:
 
 def _variant(cells: Cells, op: Op) -> dict[str, Any]:
     """The published tables, known by their two columns of buffers, keep each source's own label under this name."""
-    named = {squashed(name): name for name in op._variants}.get(squashed(cells.text("variant", "")))
-    if named is None or "l0_buffers" in cells or "ub_buffers" in cells:
+    variants, written = {squashed(name): name for name in op._variants}, squashed(cells.text("variant", ""))
+    if "l0_buffers" in cells or "ub_buffers" in cells or not difflib.get_close_matches(written, variants, 1, 0.85):
         return {}
-    return {"variant": named}
+    if written not in variants:
+        raise unknown("variant", cells.text("variant"), variants.values())
+    return {"variant": variants[written]}
 
 
 def _vector_pins(cells: Cells, keys: Container[str]) -> dict[str, Any]:

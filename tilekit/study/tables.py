@@ -115,7 +115,7 @@ def _table(header: Sequence[str], rows: Iterator[list[str]], about: str, may_be_
         raise TilekitError(f"{about} has the column {twice[0]} twice. Remove or rename one.")
     kept = []
     for row in rows:
-        cells = [cell.strip() for cell in row]
+        cells = [unicodedata.normalize("NFKC", cell).strip(" \t\r\n\0") for cell in row]  # as typed in full width
         if _is_remark(cells, names):
             continue
         if any(cells[width:]) or (len(cells) < width and may_be_cut and next(rows, None) is None):

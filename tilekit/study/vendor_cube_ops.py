@@ -168,11 +168,16 @@ def _stride_and_padding(size: int, taps: int, result: int) -> tuple[int, int]:
 
 def _window(x: Shape, taps: Shape, out: Shape) -> dict[str, Any]:
     strides, paddings = zip(*map(_stride_and_padding, x[2:], taps, out[2:]))
-    return {"stride": strides, "padding": paddings}
+    return {"stride": strides, "padding": paddings, "layout": "NC1HWC0"}  # a change of format has a row of its own
+
+
+def _image_result(call: Call) -> Shape:
+    """Some tables record only the input's format, which the result shares."""
+    return call.output()._replace(format=call.input(0).format).plain_shape
 
 
 def conv2d(call: Call) -> Restated:
-    x, weight, out = call.input(0), call.input(1), call.output().plain_shape
+    x, weight, out = call.input(0), call.input(1), _image_result(call)
     shape, note = x.plain_shape, "Stride and padding are worked out from the shapes."
     filters = weight.plain_shape
     if weight.format == "FRACTAL_Z":
@@ -187,7 +192,7 @@ def conv2d(call: Call) -> Restated:
 
 
 def pool(op: str, call: Call) -> Restated:
-    shape, out = call.input(0).plain_shape, call.output().plain_shape
+    shape, out = call.input(0).plain_shape, _image_result(call)
     strides = [size // result for size, result in zip(shape[2:], out[2:])]
     kernel = call.given.get("kernel") or [
         size - (n - 1) * stride for size, n, stride in zip(shape[2:], out[2:], strides)

@@ -44,6 +44,12 @@ def _gated_grad(dy: Any, x: Any, inner: Any, slope: Any) -> Any:
     return dy * gate * (1 + x * slope * (1 - gate))
 
 
+def _masked_softmax(x: Any, mask: Any) -> Any:
+    scores = np.where(mask, -1e4, 0.125 * x)
+    grown = np.exp(scores - scores.max())
+    return grown / grown.sum()
+
+
 def _rms_norm_grad(dy: Any, x: Any, inverse_rms: Any, weight: Any) -> Any:
     scaled, normed = dy * weight, x * inverse_rms
     return (scaled - normed * ((scaled * normed).sum() * 1e-3)) * inverse_rms
@@ -83,6 +89,7 @@ FORMULAS = {
     "lerp": Formula(lambda x, y, share: x + share * (y - x), _THREE),
     "ascend_quant": Formula(lambda x, scale: np.clip(np.rint(x * scale), -128, 127), _TWO),
     "drop_out_do_mask": Formula(lambda x: np.where(x > 0, 1.1 * x, 0), note="The mask's bits are left out."),
+    "scaled_masked_softmax": Formula(_masked_softmax, _TWO),
     "norm": Formula(lambda x: (x * x).sum()),
     "column_norm": Formula(lambda x: (x * x).sum(1)),
     "relu_grad": Formula(lambda dy, x: np.where(x > 0, dy, 0), _TWO),
@@ -103,6 +110,7 @@ STREAMS = {
     "foreach_2": Stream(lambda x, y: [x + 0.5 * y], 2),
     "foreach_3": Stream(lambda x, y, z: [x + 0.5 * y * z], 3),
     "adam_w": Stream(_adam_w, 4, "All its tensors are taken to have the weight's dtype."),
+    "swiglu_grad": Stream(lambda dy, gate, x: [_gated_grad(dy * x, gate, gate, 1), dy * gate * _sigmoid(gate)], 3),
     "momentum": Stream(_momentum, 3),
 }
 

@@ -67,10 +67,9 @@ def _along_last(op: str, call: Call) -> Restated:
 
 
 def _topk(call: Call) -> Restated:
-    kept = call.output().shape
-    if not kept or kept[:-1] != call.input(0).shape[:-1]:
-        raise TilekitError("Top-k is modelled along the last axis only.")
-    return _on_first("topk", call, k=kept[-1])
+    shape, kept = call.input(0).shape, call.output().shape
+    axis = _changed_axis(shape, kept)
+    return _on_first("topk", call, k=kept[axis], **({} if axis in (-1, len(shape) - 1) else {"axis": axis}))
 
 
 def _norm(op: str, weight_slot: int, call: Call) -> Restated:
@@ -241,11 +240,12 @@ def _rules() -> dict[str, Rule]:
         "scatterupdate scatterndupdate": _scatter_rows,
         "concat": _concat,
         "pad": _pad,
-        "slice stridedslice asstrided split splitv": _slice,
+        "slice stridedslice asstrided split splitv tile": _slice,
         "tensormove identity assign viewcopy": each(_stream, "copy"),
         "zeroslike oneslike fill fills memset broadcastto": each(_stream, "fill"),
         "applyadamw applyadam": each(_stream, "adam_w"),
         "applymomentum sgd": each(_stream, "momentum"),
+        "swiglugrad": each(_stream, "swiglu_grad"),
         "select": each(_formula, "where"),
     }
     rules: dict[str, Rule] = {squashed(name): each(_formula, name) for name in FORMULAS}
