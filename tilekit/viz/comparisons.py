@@ -13,7 +13,7 @@ from tilekit.hardware.sizes import size_text
 from tilekit.viz import theme
 from tilekit.viz.axes import heading_of, label_text, title_of, variable
 from tilekit.viz.captions import backing
-from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, axis, categories, figure, safe, spec
+from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, axis, categories, figure, safe, safe_cell, spec
 
 
 @figure
@@ -57,7 +57,10 @@ def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "ti
             "y": ys,
             "z": grid.tolist(),
             "hoverongaps": False,
-            "meta": {"columns": {"x": x, "y": y, "z": z}, "labels": [ds[dim].values.tolist() for dim in (x, y)]},
+            "meta": {
+                "columns": {"x": safe(x), "y": safe(y), "z": safe(z)},
+                "labels": [list(map(safe_cell, ds[dim].values.tolist())) for dim in (x, y)],
+            },
             "colorbar": bar,
         }
         | {"colorscale": "Viridis", "reversescale": True, **scale},
@@ -132,7 +135,7 @@ def speedup(baseline: Any, new: Any) -> Spec:
             "x": ratios.tolist(),
             "y": list(range(rows)),
             "showlegend": False,
-            "meta": {"columns": {"y": str(ratios.index.name or "case")}},
+            "meta": {"columns": {"y": safe(ratios.index.name or "case")}},
         }
         | {"text": [f"{each:.2f}" for each in ratios], "textposition": "inside", "insidetextanchor": "start"},
         {"type": "scatter", "mode": "lines", "name": f"geometric mean: {mean:.2f}×", "x": [mean] * 2, "y": [-1, rows]}

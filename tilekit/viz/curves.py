@@ -14,7 +14,7 @@ from tilekit.errors import TilekitError, unknown
 from tilekit.hardware import catalog
 from tilekit.viz import theme
 from tilekit.viz.axes import axis_for, heading_of, label_text, memory_of, variable
-from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, figure, safe, spec
+from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, figure, safe, safe_cell, spec
 
 MAX_SERIES = 64
 _MAX_MARKERS = 60
@@ -72,12 +72,12 @@ def _series(part: xr.Dataset, x: str, y: str, number: int, label: str) -> Spec:
         "type": "scatter",
         "mode": "lines+markers" if solved.sum() <= _MAX_MARKERS or len(set(symbols[solved])) > 1 else "lines",
         "name": (f"{label} (extrapolated)" if label else "extrapolated") if dashed else label or safe(y),
-        "x": [safe(each) if isinstance(each, str) else each for each in np.ravel(xs)[order].tolist()],
+        "x": list(map(safe_cell, np.ravel(xs)[order].tolist())),
         "y": np.ravel(ys)[order].tolist(),
         "line": {"color": SERIES[number % 8], "width": 1.6, "dash": _DASH if dashed else "solid"},
         "marker": {"symbol": np.where(solved, symbols, f"{marker}{'-open' * dashed}").tolist(), "size": 6},
         "legendgroup": label,
-        "meta": {"columns": {"x": x, "y": y}, "extra": extra},
+        "meta": {"columns": {"x": safe(x), "y": safe(y)}, "extra": extra},
     }
 
 
@@ -164,7 +164,9 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
         for place, line in enumerate(lines):
             part = ds.isel({dim: at for dim, at in ((facet, row), (color, place)) if dim})
             trace = _series(part, x, y, place, _label(ds, color, line) if color else "")
-            trace["meta"]["constants"] = {dim: at for dim, at in ((facet, panel), (color, line)) if dim}
+            trace["meta"]["constants"] = {
+                safe(dim): safe_cell(at) for dim, at in ((facet, panel), (color, line)) if dim
+            }
             in_legend = trace["name"] not in keyed and (bool(color) or trace["line"]["dash"] == _DASH)
             in_legend &= bool(part[y].notnull().any() or ds[y].isel({color: place} if color else {}).isnull().all())
             keyed |= {trace["name"]} if in_legend else set()

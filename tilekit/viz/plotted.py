@@ -60,7 +60,9 @@ def _rows(fig: go.Figure, trace: Any) -> Iterator[dict[str, Any]]:
             points = [point | {key: cell} for point, cell in zip(points, column)]
     for point in points:
         if point["x"] is not None:
-            row = {"series": _plain(trace.name)} | meta.get("constants", {})
+            row = {
+                _plain(key): _plain(cell) for key, cell in ({"series": trace.name} | meta.get("constants", {})).items()
+            }
             for key, cell in point.items():
                 name = _plain(names.get(key, key))
                 row[f"{name} ({key})" if name in row else name] = _plain(cell)

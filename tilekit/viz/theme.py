@@ -66,6 +66,11 @@ def safe(text: object) -> str:
     return html.escape(str(text), quote=False).replace("$", "&#36;")
 
 
+def safe_cell(cell: Any) -> Any:
+    """As `safe`, but a number stays a number."""
+    return safe(cell) if isinstance(cell, str) else cell
+
+
 def heading(lines: Iterable[str], width: int, size: float) -> Spec:
     """The layout for a title of escaped lines, wrapped to `width` pixels, with room made for it."""
     wrapped = [part for line in lines for part in textwrap.wrap(line, int(width / size / 0.52), break_long_words=False)]
