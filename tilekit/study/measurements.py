@@ -96,12 +96,12 @@ def read_measurements(source: Any, ops: GivenOps | None = None) -> pd.DataFrame:
     table = source.reset_index(drop=not any(name and name not in source for name in source.index.names))
     if not _HEADER.matches(list(map(str, table.columns))):
         raise TilekitError(f"The measurements need {_HEADER.needs}. They have {', '.join(map(str, table)):.200}.")
-    return _standard(table, "The table", ops)
+    return _standard(_as_text(table), "The table", ops)
 
 
 def _tables_in(path: Path) -> list[pd.DataFrame]:
     if path.suffix.lower() in profile_files.DATABASE_SUFFIXES:
-        return [profile_files.database_launches(path)]
+        return [_as_text(profile_files.database_launches(path))]
     path = profile_files.single_op_file(path)
     tables = read_tables(path, _HEADER, "table of measurements")
     if "currentfreq" in map(squashed, tables[0]) and "l2state" not in map(squashed, tables[0]):
@@ -109,11 +109,14 @@ def _tables_in(path: Path) -> list[pd.DataFrame]:
     return tables
 
 
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip()).astype(object)
+
+
 def _standard(table: pd.DataFrame, about: str, ops: GivenOps) -> pd.DataFrame:
-    text = table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip()).astype(object)
     if profiles.is_profile(list(map(str, table.columns))):
-        return profiles.kernels_in(text, about, ops)
-    return columns.with_standard_columns(text, about)
+        return profiles.kernels_in(table, about, ops)
+    return columns.with_standard_columns(table, about)
 
 
 def is_tiled(row: Row) -> bool:

@@ -115,7 +115,9 @@ def _table(header: Sequence[str], rows: Iterator[list[str]], about: str, may_be_
         raise TilekitError(f"{about} has the column {twice[0]} twice. Remove or rename one.")
     kept = []
     for row in rows:
-        cells = [unicodedata.normalize("NFKC", cell).strip(" \t\r\n\0") for cell in row]  # as typed in full width
+        if not "".join(row).isascii():  # digits may be typed in full width
+            row = [unicodedata.normalize("NFKC", cell) for cell in row]
+        cells = [cell.strip(" \t\r\n\0") for cell in row]
         if _is_remark(cells, names):
             continue
         if any(cells[width:]) or (len(cells) < width and may_be_cut and next(rows, None) is None):
@@ -128,7 +130,7 @@ def _table(header: Sequence[str], rows: Iterator[list[str]], about: str, may_be_
 
 def _is_remark(cells: Sequence[str], names: Sequence[str]) -> bool:
     """Whether a row is empty, a comment or the header again. An id such as #7 does not make a comment."""
-    if sum(map(bool, cells)) < 2 or list(map(column_name, cells[:2])) == names[:2]:
+    if sum(map(bool, cells)) < 2 or all(column_name(cell) == name for cell, name in zip(cells[:2], names)):
         return True
     if not cells[0].startswith("#"):
         return False

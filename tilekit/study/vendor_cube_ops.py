@@ -92,7 +92,7 @@ def _mask(mask: Operand, q_len: int) -> tuple[dict[str, Any], str]:
         return {}, ""
     if mask.shape == _CAUSAL_TRIANGLE:
         return {"causal": q_len > 1}, "Its mask is taken for the library's causal triangle."
-    return {"mask": mask.shape}, ""
+    return {"mask": mask.shape}, "Its mask is assumed to hide no whole tile."
 
 
 def training_attention(call: Call) -> Restated:
@@ -124,6 +124,7 @@ def training_attention(call: Call) -> Restated:
         "kv_heads": kv_heads,
     }
     masked, note = _mask(call.input(6), q_len)
+    note += " Its bias and dropout are left out." * any(call.input(slot).shape for slot in (3, 4))
     return Restated("attention", q.dtype, args | {"v_dim": v.size // (batch * kv_heads * kv_len)} | masked, note)
 
 
