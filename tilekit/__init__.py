@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilekit import ops
 from tilekit._version import __version__
-from tilekit.api import check, execute, explore, fit, load, simulate, solve, timeline
+from tilekit.api import check, execute, explain, explore, fit, load, pareto, simulate, solve, timeline
 from tilekit.errors import TilekitError, unknown
 from tilekit.export import export  # not lazy, or the package would take the name of the function
 from tilekit.hardware.catalog import chip
@@ -20,11 +20,11 @@ from tilekit.solvers.search import SearchSpace
 if TYPE_CHECKING:
     from tilekit import ascendc
     from tilekit.model import mlir
+    from tilekit.model.importers import onnx
+    from tilekit.model.importers.llm import llm
+    from tilekit.model.importers.trace import trace
     from tilekit.model.model import Model
     from tilekit.model.node import Tensor
-    from tilekit.model.trace import trace
-    from tilekit.solvers.explain import explain
-    from tilekit.solvers.pareto import pareto
     from tilekit.study import datasets
     from tilekit.study.calibrate import calibrate
     from tilekit.study.methods import methods
@@ -35,19 +35,24 @@ if TYPE_CHECKING:
     from tilekit.viz.dashboard import dashboard
 
 # These wait until they are first used, which keeps the import quick.
-_LAZY_MODULES = {"ascendc": "ascendc", "datasets": "study.datasets", "mlir": "model.mlir", "plot": "viz.plot"}
+_LAZY_MODULES = {
+    "ascendc": "ascendc",
+    "datasets": "study.datasets",
+    "mlir": "model.mlir",
+    "onnx": "model.importers.onnx",
+    "plot": "viz.plot",
+}
 _LAZY_NAMES = {
     "Model": "model.model",
     "Tensor": "model.node",
     "calibrate": "study.calibrate",
     "dashboard": "viz.dashboard",
-    "explain": "solvers.explain",
+    "llm": "model.importers.llm",
     "methods": "study.methods",
-    "pareto": "solvers.pareto",
     "rank_profile": "study.ranking",
     "save_csv": "study.sweep",
     "sweep": "study.sweep",
-    "trace": "model.trace",
+    "trace": "model.importers.trace",
     "validate": "study.validate",
 }
 
@@ -75,9 +80,11 @@ __all__ = [
     "explore",
     "export",
     "fit",
+    "llm",
     "load",
     "methods",
     "mlir",
+    "onnx",
     "ops",
     "pareto",
     "plot",

@@ -12,7 +12,7 @@ from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Budget
 from tilekit.kernel.buffer import Buffer
 from tilekit.lowering.op import Op
-from tilekit.model import running
+from tilekit.model import questions, running
 from tilekit.model.lowering import solve_model
 from tilekit.model.model import Model
 from tilekit.model.plan import ModelPlan, model_plan_from
@@ -25,7 +25,9 @@ from tilekit.sim.plan import FORMAT_VERSION, Plan, plan_from
 from tilekit.sim.report import Report
 from tilekit.sim.setting import L2State, Setting, setting_for
 from tilekit.solvers import check as checking
+from tilekit.solvers import explain as explaining
 from tilekit.solvers import explore as exploring
+from tilekit.solvers import pareto as fronts
 from tilekit.solvers import solve as solving
 from tilekit.solvers.space import spaces_for
 
@@ -159,6 +161,68 @@ def explore(
     return exploring.explore(op, setting_for(chip, budget, l2_state), fix or {}, ranges)
 
 
+def explain(plan: Any) -> explaining.Explanation:
+    """What limits a plan, and what doubling each memory or bandwidth would gain, found by solving again.
+
+    Keys that were pinned stay pinned. A model's time is split by kind, and the gains are the whole model's.
+
+    Returns
+    -------
+    str
+        One sentence a line. Its ``gains`` maps each change to the predicted speed-up.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> why = tk.explain(tk.solve(tk.ops.add(2**27, "float16"), "910B1"))
+    >>> why.startswith("HBM bandwidth limits it"), max(why.gains, key=why.gains.get)
+    (True, 'HBM bandwidth')
+    """
+    return questions.explain(plan) if isinstance(plan, ModelPlan) else explaining.explain(plan)
+
+
+def pareto(
+    op: Op | Model,
+    chip: ChipLike,
+    memory: str,
+    *,
+    fix: Mapping[str, Any] | None = None,
+    l2_state: L2State = "cold",
+    objective: str = "time",
+) -> xr.Dataset:
+    """The tilings that no smaller one beats, from one pass down a memory's size.
+
+    The pass starts at the chip's capacity. Each plan answers for every size from its own peak up to its budget,
+    so the next budget is below that peak, and at most 84% of the last one.
+
+    Parameters
+    ----------
+    op : Op or model
+        For a model, the size is that of its largest kernel, budgets fall to 71% at most, and there is no ``tiling``.
+    chip : Chip, name or path
+    memory : {"L1", "L0A", "L0B", "L0C", "BT", "UB"}
+    fix, l2_state
+        As for `solve`.
+    objective : {"time", "traffic"}
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``size_bytes``, the memory that each plan uses: ``time_us``, ``gm_bytes``, ``gap`` and ``tiling``.
+        ``compulsory_bytes`` is the floor on traffic: every input read and every output written once.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> front = tk.pareto(tk.ops.softmax((256, 1000), "float16"), "910B1", "UB", objective="traffic")
+    >>> (front.gm_bytes / front.compulsory_bytes).values[[0, -1]].round(1).tolist()
+    [1.5, 1.0]
+    """
+    if isinstance(op, Model):
+        return questions.pareto(op, setting_for(chip, None, l2_state), memory, fix, objective)
+    return fronts.pareto(op, chip, memory, fix=fix, l2_state=l2_state, objective=objective)
+
+
 def simulate(plan: Any) -> xr.Dataset:
     """A plan's predicted time, and what each pipe, path and memory did.
 
@@ -167,7 +231,8 @@ def simulate(plan: Any) -> xr.Dataset:
     xarray.Dataset
         ``time_us``, its lower ``bound_us``, ``busy_us(core, pipe)``, ``traffic_bytes(path)``, ``hbm_bytes``,
         ``flops``, ``peak_bytes(memory)``, ``capacity_bytes(memory)``, ``bottleneck`` (the busiest pipe) and
-        ``evidence``. For a model also ``kernel_time_us(kernel)`` and ``modelled(kernel)``.
+        ``evidence``. For a model also ``kernel_time_us(kernel)`` and ``modelled(kernel)``, with the coordinates
+        ``kind`` and ``layer``, and ``resident_bytes`` and ``fits``.
 
     Examples
     --------

@@ -16,6 +16,7 @@ from tilekit.export import command as exporting
 from tilekit.lowering.op import Op
 from tilekit.model.mlir import command as raising
 from tilekit.viz import command as dashboards
+from tilekit.viz import model_command
 
 _OPS = [name for name in ops.__all__ if name != "fused"]  # a formula cannot be typed as an argument
 _WORDS = {"true": True, "false": False, "none": None}
@@ -84,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     solve.add_argument("--save", metavar="FILE", help="also save the plan as JSON")
     solve.add_argument("--html", metavar="FILE", help="also write a self-contained HTML report")
     solve.set_defaults(run=_solve)
-    for module in (dashboards, raising, commissioning, exporting):
+    for module in (model_command, dashboards, raising, commissioning, exporting):
         module.add_commands(commands)
     return parser
 

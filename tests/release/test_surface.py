@@ -13,7 +13,7 @@ from tilekit import cli
 from tilekit.ascendc import vendor
 from tilekit.model.plan import ModelPlan
 
-MODULES = {"tk": tk, "ops": tk.ops, "plot": tk.plot, "mlir": tk.mlir, "datasets": tk.datasets}
+MODULES = {"tk": tk, "ops": tk.ops, "plot": tk.plot, "mlir": tk.mlir, "onnx": tk.onnx, "datasets": tk.datasets}
 MODULES |= {"ascendc": tk.ascendc, "ascendc.vendor": vendor}
 RETURNED = (tk.Chip, tk.Model, tk.Plan, tk.Report, tk.Builder, tk.SearchSpace, ModelPlan)
 RETURNED += (tk.ascendc.Outcome, tk.ascendc.TilingContext)

@@ -7,6 +7,8 @@ is done before a broadcast rather than after it.
 from __future__ import annotations
 
 import collections
+import enum
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -16,8 +18,8 @@ import numpy as np
 from tilekit.errors import TilekitError
 from tilekit.hardware.dtypes import dtype_name, itemsize
 from tilekit.kernel.formula import convert
-from tilekit.model.meaning import compute
-from tilekit.model.node import VIEWS, Node, Shape, holds
+from tilekit.model.meaning import ancestry, compute, evaluate
+from tilekit.model.node import MAX_RANK, VIEWS, Node, Shape, holds
 
 MAX_NODES = 500_000
 
@@ -28,6 +30,18 @@ class SizeMismatch(TilekitError):
     def __init__(self, message: str, *sizes: int) -> None:
         super().__init__(message)
         self.sizes = sizes
+
+
+class NoElements(TilekitError):
+    """A tensor has an axis of length 0."""
+
+
+class _Known(enum.IntEnum):
+    """When a tensor's values are known."""
+
+    NOW = 0
+    WITH_WEIGHTS = 1
+    AT_RUN_TIME = 2
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
@@ -55,6 +69,9 @@ class Builder:
         self.weights: dict[str, np.ndarray] = {}
         self.statement = 0
         self.scope = ""
+        self.remembered: dict[Hashable, Any] = {}  # results that several ops share
+        self._known: dict[str, _Known] = {}
+        self._values: dict[str, np.ndarray] = {}
         self._taken = set(taken)
         self._counts: collections.Counter[str] = collections.Counter()
 
@@ -64,7 +81,7 @@ class Builder:
             raise TilekitError(f"The model is over the limit of {MAX_NODES:,} nodes. Load or trace it in parts.")
         shape = tuple(int(size) for size in shape)
         if min(shape, default=1) < 1:
-            raise TilekitError(f"A tensor of shape {shape} has no elements. Leave it out of the model.")
+            raise NoElements(f"A tensor of shape {shape} has no elements. Leave it out of the model.")
         stem = detail[0] if op == "numpy" else op
         while (name := f"{stem}_{self._counts[stem]}") in self.nodes or name in self._taken:
             self._counts[stem] += 1
@@ -75,6 +92,35 @@ class Builder:
     def input(self, name: str, shape: Shape, dtype: str) -> Node:
         self.nodes[name] = Node(name, "input", (), shape, dtype)
         return self.nodes[name]
+
+    def parameter(
+        self, name: str, shape: Sequence[int], dtype: str, values: np.ndarray | None = None, bits: int | None = None
+    ) -> Node:
+        """A weight under its own name. Its values, if it has any, are shared and not copied."""
+        self.nodes[name] = Node(name, "weight", (), tuple(shape), dtype, bits)
+        if values is not None:
+            self.weights[name] = np.broadcast_to(values, shape)
+        return self.nodes[name]
+
+    def _when(self, x: Node) -> _Known:
+        for node in ancestry(self.nodes, [x.name], self._known):
+            own = _Known.WITH_WEIGHTS if node.op == "weight" and node.name not in self.weights else _Known.NOW
+            own = _Known.AT_RUN_TIME if node.op == "input" else own
+            self._known[node.name] = max([own, *(self._known[arg] for arg in node.args)])
+        return self._known[x.name]
+
+    def is_constant(self, x: Node) -> bool:
+        """Whether it depends on no input."""
+        return self._when(x) < _Known.AT_RUN_TIME
+
+    def value(self, x: Node) -> np.ndarray | None:
+        """Its values, unless they depend on an input or on a weight that has none."""
+        if self._when(x) > _Known.NOW:
+            return None
+        (values,) = evaluate(self.nodes, collections.ChainMap(self._values, self.weights), [x.name])
+        if values.size <= MAX_RANK:  # sizes, from which later ones are worked out
+            self._values[x.name] = values
+        return values
 
     def scalar(self, value: Any, dtype: str) -> Node:
         return self.add("scalar", (), (), dtype, convert(value, dtype).item())
@@ -265,6 +311,14 @@ class Builder:
         if self.unbroadcast(x).op == "scalar":
             return self.broadcast(self.unbroadcast(x), shape)
         return self.add("slice", [x], shape, x.dtype, spans)
+
+    def split(self, x: Node, lengths: Sequence[int], axis: int) -> list[Node]:
+        """`x` in consecutive parts along one axis."""
+        axis %= len(x.shape)
+        return [
+            self.slice(x, [(start, length, 1) if each == axis else (0, size, 1) for each, size in enumerate(x.shape)])
+            for start, length in zip(itertools.accumulate(lengths, initial=0), lengths)
+        ]
 
     def update(self, x: Node, patch: Node, spans: Iterable[Sequence[int]]) -> Node:
         """`x` with the part at `spans` replaced."""

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import Chip
-from tilekit.model.node import Node
+from tilekit.model.meaning import ELEMENTWISE
+from tilekit.model.node import COLLECTIVES, VIEWS, Node
 from tilekit.model.residency import Residency
 from tilekit.model.steps import Feed, Graph, Step
 from tilekit.model.work import Cost, untiled_cost
@@ -17,6 +18,28 @@ from tilekit.sim.plan import Plan
 from tilekit.sim.results import gm_bytes
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.:])")  # a number that is a whole part of a module's path
+
+_KINDS = {
+    op: kind
+    for kind, ops in {
+        "matmul": ("matmul", "quant_matmul"),
+        "grouped_matmul": ("grouped_matmul",),
+        "attention": ("attention",),
+        "conv": ("conv", "conv1d", "conv2d"),
+        "pooling": ("max_pool", "avg_pool", "max_pool2d", "avg_pool2d"),
+        "norm": ("rms_norm", "add_rms_norm", "layer_norm", "group_norm"),
+        "softmax": ("softmax", "log_softmax"),
+        "rope": ("rope",),
+        "swiglu": ("swiglu",),
+        "sort": ("sort", "argsort", "topk", "argmax", "argmin"),
+        "reduction": ("reduce", "cumsum", "fold"),
+        "embedding": ("embedding",),
+        "copy": (*VIEWS, "slice", "update", "concat", "gather", "scatter", "pad"),
+        "collective": COLLECTIVES,
+        "elementwise": ("fused", "cast", *ELEMENTWISE),
+    }.items()
+    for op in ops
+}
 
 
 class Launch(NamedTuple):
@@ -44,6 +67,12 @@ class Launch(NamedTuple):
         """The op's name without its sizes."""
         root = nodes[self.root]
         return self.plan.op.name.partition("(")[0] if self.plan else root.detail[0] if root.op == "numpy" else root.op
+
+    def kind(self, nodes: Mapping[str, Node]) -> str:
+        return _KINDS.get(self.op(nodes).removeprefix("fused_"), "other")
+
+    def is_modelled(self, nodes: Mapping[str, Node]) -> bool:
+        return self.plan is not None or nodes[self.root].op in COLLECTIVES
 
 
 def any_layer(name: str) -> str:

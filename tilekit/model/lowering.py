@@ -5,23 +5,25 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.dtypes import itemsize
-from tilekit.model import rules
-from tilekit.model.launches import Launch, any_layer, launch, named_by_module, tiled_cost
+from tilekit.model import rules, summary
+from tilekit.model.kernel_solver import KernelSolver
+from tilekit.model.launches import Launch, any_layer, launch, named_by_module
 from tilekit.model.model import Model, finish
 from tilekit.model.node import Node
 from tilekit.model.plan import ModelPlan
+from tilekit.model.recognise import recognised
 from tilekit.model.residency import Residency
 from tilekit.model.steps import Graph, Step, feed
-from tilekit.model.work import Cost, arithmetic_us
-from tilekit.sim.plan import Plan
+from tilekit.model.work import arithmetic_us
 from tilekit.sim.setting import Setting
-from tilekit.solvers.solve import Method, solve
+from tilekit.solvers.solve import Method
 
 Fix = Mapping[str, Mapping[str, Any]]
 
@@ -34,35 +36,14 @@ class _Run(NamedTuple):
     l2: Residency
 
 
-class _Solver:
-    """Solves each distinct kernel once."""
-
-    def __init__(self, setting: Setting, objective: str, method: Method) -> None:
-        self.setting, self.objective, self.method = setting, objective, method
-        self._solved: dict[Any, tuple[Plan, Cost] | TilekitError] = {}
-
-    def __call__(self, step: Step, shares: FrozenDict[float], fix: Mapping[str, Any]) -> tuple[Plan, Cost]:
-        key = step.key, shares, repr(fix)
-        if key not in self._solved:
-            assert step.op is not None
-            setting = dataclasses.replace(self.setting, l2_state=shares or "cold")
-            try:
-                plan = solve(step.op, setting, fix, self.objective, self.method)
-                self._solved[key] = plan, tiled_cost(plan)
-            except TilekitError as error:
-                self._solved[key] = error
-        if isinstance(found := self._solved[key], TilekitError):
-            raise TilekitError(f"Kernel {step.scope or step.name}: {found}")
-        return found
-
-
 class _Lowering:
     """`fix` is keyed by the names of steps."""
 
-    def __init__(self, model: Model, solver: _Solver, fix: Fix, fuse: bool) -> None:
+    def __init__(self, model: Model, solver: KernelSolver, fix: Fix, fuse: bool) -> None:
         self.model, self.solver, self.fix, self.fuse, self.chip = model, solver, fix, fuse, solver.setting.chip
         roots = [root for name in fix for root in (name, str(name).partition("_")[2]) if root in model._nodes]
         self.graph = Graph(model, roots)
+        self.gap_us = self.chip.timing["kernel_gap_us"]
         self.done: set[str] = set()
         self._options: dict[tuple[str, bool], list[Step]] = {}
 
@@ -73,7 +54,7 @@ class _Lowering:
         roots, l2 = self.roots(), Residency(self.graph, self.solver.setting)
         launches: list[Launch] = []
         waiting = {self.options(root, self.fuse)[0].key for root in roots}
-        with tqdm(total=len(waiting), desc="distinct kernels", delay=3, leave=False) as bar:
+        with tqdm(total=len(waiting), desc="distinct kernels", delay=3, mininterval=1, leave=False) as bar:
             for root in roots:
                 if root.name not in self.done:
                     run = self.best(root, _Run((), 0, l2), self.fuse)
@@ -138,7 +119,7 @@ class _Lowering:
         if self.solver.objective == "traffic":
             return least + moved
         multiplying_us = arithmetic_us(root, graph.args(root), chip) if root.op == "matmul" else 0
-        return least + chip.timing["launch_us"] + max(moved / chip.l2_gb_s / 1000, multiplying_us)
+        return least + chip.timing["launch_us"] + self.gap_us + max(moved / chip.l2_gb_s / 1000, multiplying_us)
 
     def best(self, root: Node, run: _Run, fuse: bool) -> _Run:
         """`run`, and then the cheapest way to `root`."""
@@ -165,13 +146,15 @@ class _Lowering:
         step = step._replace(scope=step.scope or self.graph.nodes[step.root].scope)
         tiled = self.solver(step, run.l2.shares(step.feeds), self.fix.get(step.name, {})) if step.op else None
         made, l2 = launch(self.graph, step, tiled, run.l2, self.chip)
-        cost = made.cost.gm_bytes if self.solver.objective == "traffic" else made.cost.time_us
+        cost = made.cost.gm_bytes if self.solver.objective == "traffic" else made.cost.time_us + self.gap_us
         return _Run((*run.launches, made), run.cost + cost, l2)
 
 
 def _checked(model: Model, setting: Setting, fix: Any) -> Fix:
     if model._unbound is not None and any(None in model.shape_of(name) for name in model.inputs):
         shapes = ", ".join(str(model.shape_of(name)).replace("None", "?") for name in model.inputs)
+        if (names := model._size_names()) and all(name.isidentifier() for name in names):
+            shapes = ", ".join(f"{name}=?" for name in names)
         raise TilekitError(f"The model's sizes are dynamic. Fix them first, with model.bind({shapes}).")
     fix = {} if fix is None else fix
     if not isinstance(fix, Mapping) or not all(isinstance(each, Mapping) for each in fix.values()):
@@ -196,8 +179,16 @@ def _by_step(fix: Fix, launches: list[Launch], nodes: Mapping[str, Node]) -> Fix
 
 
 def solve_model(model: Model, setting: Setting, fix: Any, objective: str, method: Method, fuse: bool) -> ModelPlan:
-    fix, solver = _checked(model, setting, fix), _Solver(setting, objective, method)
-    model = model.raised() if fuse else model
+    plan = lowered(model, KernelSolver(setting, objective, method), fix, fuse)
+    if not plan.fits:
+        warnings.warn(summary.misfit(plan), stacklevel=3)
+    return plan
+
+
+def lowered(model: Model, solver: KernelSolver, fix: Any, fuse: bool) -> ModelPlan:
+    setting = solver.setting
+    fix = _checked(model, setting, fix)
+    model = recognised(model) if fuse else model
     has_modules = any(node.scope for node in model._nodes.values())
     lowering = _Lowering(model, solver, {} if has_modules else fix, fuse)
     launches = lowering.launches()
@@ -206,7 +197,6 @@ def solve_model(model: Model, setting: Setting, fix: Any, objective: str, method
         lowering = _Lowering(model, solver, pinned, fuse)
         launches = lowering.launches()
     builder = lowering.graph.builder
-    builder.weights = dict(model.weights)
     feeds = (feed.node for each in launches for feed in each.feeds.values())
     needed = dataclasses.replace(finish(builder, model.inputs, [*model.outputs, *feeds]), outputs=model.outputs)
     return ModelPlan(needed, tuple(named_by_module(launches, builder.nodes)), setting, fix, fuse)

@@ -12,6 +12,7 @@ from tilekit.errors import TilekitError
 from tilekit.hardware.dtypes import numpy_dtype, widened
 from tilekit.kernel.formula import OPERATIONS, convert
 from tilekit.model.node import Node
+from tilekit.model.whole_meanings import MEANINGS
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{
@@ -118,7 +119,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "fold": _fold,
     "numpy": lambda node, *arrays: call_numpy(node.detail, map(_wide, arrays)),
 }
-OPS = frozenset({"input", "weight", *_MEANINGS, *ELEMENTWISE})
+OPS = frozenset({"input", "weight", *_MEANINGS, *MEANINGS, *ELEMENTWISE})
 
 
 def compute(node: Node, args: Sequence[np.ndarray]) -> np.ndarray:
@@ -126,6 +127,9 @@ def compute(node: Node, args: Sequence[np.ndarray]) -> np.ndarray:
     with np.errstate(all="ignore"):
         if node.op in _MEANINGS:
             return convert(_MEANINGS[node.op](node, *args), node.dtype)
+        if node.op in MEANINGS:
+            moves = node.op in ("embedding", "pad")  # so a large table is not widened
+            return convert(MEANINGS[node.op](node, *(args if moves else map(_wide, args))), node.dtype)
         return convert(ELEMENTWISE[node.op](*map(_wide, args)), node.dtype)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -24,12 +24,17 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
+_INPUTS_SHOWN = 12
+_STAND_IN = 2**31 - 1  # a prime that no real size is a multiple of
+
+
 @dataclass(frozen=True)
 class Unbound:
     """How a model with dynamic sizes gets real ones. Until then its nodes hold multiples of `stand_ins`."""
 
     stand_ins: tuple[int, ...]
     rebuild: Callable[[Sequence[Shape]], Model]
+    declared: tuple[tuple[int | str, ...], ...] = ()  # each input's sizes, with names where the source has them
 
     def is_dynamic(self, size: int) -> bool:
         return any(size % stand_in == 0 for stand_in in self.stand_ins)
@@ -37,7 +42,7 @@ class Unbound:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Shown):
-    """A graph of ops on tensors, from `tk.trace` or `tk.mlir.load`.
+    """A graph of ops on tensors, from `tk.llm`, `tk.trace`, `tk.onnx.load` or `tk.mlir.load`.
 
     Attributes
     ----------
@@ -49,7 +54,7 @@ class Model(Shown):
 
     Examples
     --------
-    >>> from tilekit.model.trace import trace
+    >>> from tilekit.model.importers.trace import trace
     >>> model = trace(lambda x: np.exp(x) + 1, Tensor((2,), "float32"))
     >>> list(model.graph)
     ['x', 'exp_0', 'add_0']
@@ -92,8 +97,10 @@ class Model(Shown):
                     )
         return graph
 
-    def bind(self, *inputs: Any) -> Model:
+    def bind(self, /, *inputs: Any, **sizes: int) -> Model:
         """The model with its dynamic sizes fixed by `inputs`: an array, a `Tensor` or a shape for each.
+
+        Where the source names its dynamic sizes, as ONNX does, `sizes` may give them instead: ``bind(batch=8)``.
 
         Examples
         --------
@@ -102,13 +109,37 @@ class Model(Shown):
         >>> model.shape_of("x"), model.bind((4, 8)).shape_of("x")
         ((None, 8), (4, 8))
         """
+        if sizes and inputs:
+            raise TilekitError("Give bind either the inputs' shapes or sizes by name, not both.")
+        inputs = self._named_shapes(sizes) if sizes else inputs
         self._check_count(len(inputs))
         shapes = [Tensor(getattr(each, "shape", each), "bool").shape for each in inputs]
         for name, shape in zip(self.inputs, shapes):
             wanted = self.shape_of(name)
             if len(shape) != len(wanted) or any(size not in (None, given) for size, given in zip(wanted, shape)):
                 raise TilekitError(f"The input {name} must have the shape {wanted}, not {shape}.".replace("None", "?"))
+        seen: dict[str, int] = {}
+        for declared, shape in zip(self._unbound.declared if self._unbound else (), shapes):
+            for label, size in zip(declared, shape):
+                if isinstance(label, str) and label.isidentifier() and seen.setdefault(label, size) != size:
+                    raise TilekitError(f"The inputs give {label} two sizes, {seen[label]} and {size}. Make them agree.")
         return self._unbound.rebuild(shapes) if self._unbound else self
+
+    def _size_names(self) -> list[str]:
+        declared = self._unbound.declared if self._unbound else ()
+        return list(dict.fromkeys(size for shape in declared for size in shape if isinstance(size, str)))
+
+    def _named_shapes(self, sizes: Mapping[str, int]) -> tuple[Any, ...]:
+        names = self._size_names()
+        for name in sizes:
+            if name not in names:
+                raise unknown("dynamic size", name, filter(None, names))
+        if missing := [name or "an unnamed size" for name in names if name not in sizes]:
+            raise TilekitError(f"bind also needs {', '.join(missing)}. Give them too, or a shape for each input.")
+        assert self._unbound is not None
+        return tuple(
+            [sizes[size] if isinstance(size, str) else size for size in shape] for shape in self._unbound.declared
+        )
 
     def _check_count(self, count: int) -> None:
         if count != len(self.inputs):
@@ -148,6 +179,7 @@ class Model(Shown):
         """
         arrays = self._arrays(inputs, named_inputs)
         model = self.bind(*(arrays[name] for name in self.inputs))
+        arrays = arrays if model is self else model._arrays(inputs, named_inputs)
         return [np.array(each) for each in evaluate(model._nodes, {**model.weights, **arrays}, model.outputs)]
 
     def raised(self) -> Model:
@@ -155,7 +187,7 @@ class Model(Shown):
 
         Examples
         --------
-        >>> from tilekit.model.trace import trace
+        >>> from tilekit.model.importers.trace import trace
         >>> model = trace(lambda x: np.exp(x) / np.exp(x).sum(0), Tensor((8, 2), "float32")).raised()
         >>> model.graph.nodes["softmax_0"]["axis"], model.graph.nodes["softmax_0"]["stable"]
         (0, False)
@@ -165,7 +197,7 @@ class Model(Shown):
         if self._unbound is None:
             return raise_model(self)
         static = raise_model(self)
-        unbound = Unbound(self._unbound.stand_ins, self._bind_and_raise)
+        unbound = replace(self._unbound, rebuild=self._bind_and_raise)
         return Model(static._nodes, static.inputs, static.outputs, static.weights, unbound)
 
     def _bind_and_raise(self, shapes: Sequence[Shape]) -> Model:
@@ -193,12 +225,20 @@ class Model(Shown):
             return f"{self._nodes[name].dtype}[{sizes}]"
 
         ops = collections.Counter(node.op for node in self._nodes.values() if node.args)
-        inputs = ", ".join(f"{name}: {typed(name)}" for name in self.inputs)
+        inputs = ", ".join(f"{name}: {typed(name)}" for name in self.inputs[:_INPUTS_SHOWN])
+        inputs += f" and {len(self.inputs) - _INPUTS_SHOWN} more" * (len(self.inputs) > _INPUTS_SHOWN)
         counts = ", ".join(f"{count} {op}" for op, count in ops.most_common())
+        if names := self._size_names():
+            counts = (
+                f"its ops are read once it is bound; its dynamic sizes are {', '.join(name or '?' for name in names)}"
+            )
         return f"Model({inputs}) -> {', '.join(map(typed, self.outputs))}\n  {counts or 'no ops'}"
 
 
 def _as_array(node: Node, given: Any) -> np.ndarray:
+    if hasattr(given, "detach"):  # a torch tensor, whose bfloat16 NumPy does not take
+        given = given.detach().cpu()
+        given = (given.float() if "bfloat16" in str(given.dtype) else given).numpy()
     try:
         array = np.asarray(given)
         kind = dtype_name(array.dtype)
@@ -217,6 +257,24 @@ def finish(builder: Builder, inputs: Iterable[str], outputs: Iterable[str], unbo
     nodes = FrozenDict({name: node for name, node in builder.nodes.items() if name in live})
     weights = FrozenDict({name: array for name, array in builder.weights.items() if name in live})
     return Model(nodes, inputs, outputs, weights, unbound)
+
+
+Declared = tuple[Sequence[int | str], str]
+
+
+def awaiting_sizes(
+    inputs: Mapping[str, Declared], outputs: Sequence[Declared], build: Callable[[Sequence[Shape]], Model]
+) -> Model:
+    """A model that has only its inputs and outputs until it is bound. Each is (sizes or their names, dtype)."""
+
+    def shape(sizes: Sequence[int | str]) -> Shape:
+        return tuple(size if isinstance(size, int) else _STAND_IN for size in sizes)
+
+    b = Builder(taken=inputs)
+    for name, (sizes, dtype) in inputs.items():
+        b.input(name, shape(sizes), dtype)
+    results = [b.add("empty", (), shape(sizes), dtype).name for sizes, dtype in outputs]
+    return finish(b, inputs, results, Unbound((_STAND_IN,), build, tuple(tuple(sizes) for sizes, _ in inputs.values())))
 
 
 def tupled(value: Any) -> Any:

@@ -3,7 +3,9 @@
 ===================== ============================ ==========================================================
 op                    args                         detail
 ===================== ============================ ==========================================================
-input, weight, empty
+input
+weight                                             its bits an element, if it is packed
+empty                                              "cache" if it outlives the model's run
 scalar                                             its value
 iota, tri                                          for tri, the diagonal, as in ``np.tri``
 reshape, broadcast    x
@@ -21,6 +23,8 @@ gather                x, an index for each axis
 fold                  start values, then the rest  (axes, their sizes, body, carries, yields, which result)
 numpy                 arrays                       (function, arguments, options), with None for each array
 ===================== ============================ ==========================================================
+
+`whole_ops` lists the larger ops, such as attention and convolution.
 """
 
 from __future__ import annotations
@@ -34,6 +38,7 @@ from tilekit.hardware.dtypes import dtype_name, itemsize
 
 Shape = tuple[int, ...]
 VIEWS = ("reshape", "transpose", "broadcast")
+COLLECTIVES = ("all_reduce", "all_gather", "all_to_all")
 MAX_RANK = 16
 
 
@@ -84,6 +89,8 @@ class Node(NamedTuple):
 
     @property
     def bytes(self) -> int:
+        if self.op == "weight" and self.detail:
+            return self.size * self.detail // 8
         return self.size * itemsize(self.dtype)
 
 

@@ -14,7 +14,7 @@ from tilekit._display import Shown
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import Chip
-from tilekit.model import saving
+from tilekit.model import saving, summary
 from tilekit.model.launches import Launch
 from tilekit.model.model import Model
 from tilekit.model.steps import Graph
@@ -38,7 +38,10 @@ class ModelPlan(Shown):
     saved_time_us : float or None
         The time in the file that the plan was loaded from. `time_us` is always the installed version's figure.
     graph : networkx.DiGraph
-        Every kernel as a node, with ``op``, ``time_us`` and ``modelled``. Edges carry ``shape``, ``dtype``, ``bytes``.
+        Every kernel as a node, with ``op``, ``kind``, ``layer``, ``modelled`` and ``time_us``, which includes the gap
+        before it. Edges carry ``shape``, ``dtype`` and ``bytes``.
+    resident_bytes : int
+        The weights, caches and inputs on one chip. `fits` tells whether its memory holds them.
     """
 
     model: Model
@@ -68,13 +71,32 @@ class ModelPlan(Shown):
     def limits(self) -> FrozenDict[Any]:
         return FrozenDict({name: plan.limits for name, plan in self.kernels.items()})
 
+    @functools.cached_property
+    def _times_us(self) -> list[float]:
+        """Each kernel's, with the gap before it."""
+        gap_us = self.chip.timing["kernel_gap_us"]
+        return [each.cost.time_us + gap_us * bool(number) for number, each in enumerate(self._launches)]
+
     @property
     def time_us(self) -> float:
-        return float(sum(each.cost.time_us for each in self._launches))
+        return float(sum(self._times_us))
+
+    @functools.cached_property
+    def resident_bytes(self) -> int:
+        nodes = self.model._nodes.values()
+        return sum(
+            node.bytes
+            for node in nodes
+            if node.op in ("input", "weight") or (node.op, node.detail) == ("empty", "cache")
+        )
+
+    @property
+    def fits(self) -> bool:
+        return self.resident_bytes <= self.chip.memory["GM"]
 
     @property
     def gap(self) -> float:
-        least = sum(each.cost.time_us / (1 + (each.plan.gap if each.plan else 0)) for each in self._launches)
+        least = self.time_us - sum(each.time_us * each.gap / (1 + each.gap) for each in self.kernels.values())
         return self.time_us / least - 1 if least else 0.0
 
     @property
@@ -87,9 +109,10 @@ class ModelPlan(Shown):
         graph, nodes = nx.DiGraph(chip=self.chip), self.model._nodes
         givers = {name: each.name for each in self._launches for name in each.results}
         route = Graph(self.model).route
-        for each in self._launches:
-            op = each.plan.op.name if each.plan else nodes[each.root].op
-            graph.add_node(each.name, op=op, time_us=each.cost.time_us, modelled=each.plan is not None)
+        for each, time_us in zip(self._launches, self._times_us):
+            op = each.plan.op.name if each.plan else each.op(nodes)
+            about = {"kind": each.kind(nodes), "layer": each.layer, "modelled": each.is_modelled(nodes)}
+            graph.add_node(each.name, op=op, time_us=time_us, **about)
             for feed in each.feeds.values():
                 if node := next((node for node in route(feed.node) if node.name in givers), None):
                     graph.add_edge(givers[node.name], each.name, shape=node.shape, dtype=node.dtype, bytes=node.bytes)
@@ -107,15 +130,7 @@ class ModelPlan(Shown):
         return write_document(path, "model_plan", saving.FORMAT_VERSION, saving.record_of(self, weights))
 
     def __repr__(self) -> str:
-        lines = [
-            f"Plan for a model, in {len(self._launches)} kernel{'s' * (len(self._launches) != 1)}, on {self.chip}",
-            f"  predicted time {self.time_us:,.2f} µs (evidence: {self.evidence}; gap {self.gap:.2%})",
-        ]
-        width = max(map(len, self.graph), default=0)
-        for name, node in self.graph.nodes(data=True):
-            remark = "" if node["modelled"] else " (not modelled: costed by its bytes and arithmetic)"
-            lines.append(f"  {name:<{width}}{node['time_us']:>12,.2f} µs  {node['op']}{remark}")
-        return "\n".join(lines)
+        return summary.text(self)
 
 
 def model_plan_from(record: Mapping[str, Any], origin: PathLike) -> ModelPlan:

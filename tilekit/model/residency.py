@@ -12,7 +12,7 @@ from tilekit.cost.sharing import overflow
 from tilekit.frozen import FrozenDict
 from tilekit.kernel.expr import value
 from tilekit.model.node import Node
-from tilekit.model.steps import Feed, Graph
+from tilekit.model.steps import Feed, Graph, op_inputs
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting
 
@@ -53,7 +53,7 @@ class Residency:
         """For each input of a kernel, the share of its bytes that need not come from HBM, where there is any."""
         found, read = {}, set()
         in_step = not {"a", "b"} <= feeds.keys()  # only a product walks its inputs in different orders
-        for name, feed in feeds.items():
+        for name, feed in op_inputs(feeds).items():
             route, part = self._graph.route(feed.node), self._read(feed)
             held = max(map(self._held, route))
             if any(node.name in read for node in route):

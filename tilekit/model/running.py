@@ -10,6 +10,8 @@ import numpy as np
 
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware.chip import ON_CHIP, PIPES
+from tilekit.kernel.formula import convert
+from tilekit.model import summary
 from tilekit.model.meaning import ancestry, evaluate
 from tilekit.model.plan import ModelPlan
 from tilekit.sim import execute as executing
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 def provenance(plan: ModelPlan) -> dict[str, Any]:
     families = sorted({kernel._kernel.family or "other" for kernel in plan.kernels.values()})
     about = f"a model in {len(plan._launches)} kernel{'s' * (len(plan._launches) != 1)}"
-    return results.describe(plan._setting, about, ", ".join(families), plan.evidence)
+    assumed = {"model_assumptions": " ".join(summary.assumptions(plan))}
+    return results.describe(plan._setting, about, ", ".join(families), plan.evidence) | assumed
 
 
 def _core_numbers(kernel: Plan) -> np.ndarray:
@@ -48,9 +51,11 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
         np.zeros(len(paths), np.int64),
         np.zeros(len(ON_CHIP), int),
     )
-    totals = dict.fromkeys(("bound_us", "hbm_bytes", "flops"), 0.0)
+    gaps_us = plan.time_us - sum(each.cost.time_us for each in plan._launches)
+    totals = {"bound_us": gaps_us, "hbm_bytes": 0.0, "flops": 0.0}
     runs = {id(kernel): kernel for kernel in plan.kernels.values()}
-    simulated = {key: results.simulate(kernel) for key, kernel in runs.items()}
+    simulated = {key: {name: x.values for name, x in results.simulate(kernel).items()} for key, kernel in runs.items()}
+    cores = {key: _core_numbers(kernel) for key, kernel in runs.items()}
     for each in plan._launches:
         if each.plan is None:
             written = min(plan.model._nodes[each.root].bytes, each.cost.gm_bytes // 2)
@@ -60,11 +65,15 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
             totals["flops"] += each.cost.flops
             continue
         run = simulated[id(each.plan)]
-        busy[_core_numbers(each.plan)] += run.busy_us.values
-        traffic += run.traffic_bytes.values
-        peaks = np.maximum(peaks, run.peak_bytes.values)
+        busy[cores[id(each.plan)]] += run["busy_us"]
+        traffic += run["traffic_bytes"]
+        peaks = np.maximum(peaks, run["peak_bytes"])
         totals = {name: total + float(run[name]) for name, total in totals.items()}
-    time, size, launches = {"units": "µs"}, {"units": "B"}, plan._launches
+    time, size = {"units": "µs"}, {"units": "B"}
+
+    def by_kernel(key: str, kind: type) -> np.ndarray:
+        return np.array([each for _, each in plan.graph.nodes(data=key)], kind)
+
     return xr.Dataset(
         {
             "time_us": ((), plan.time_us, time),
@@ -77,17 +86,20 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
             "capacity_bytes": ("memory", list(plan._setting.capacity.values()), size),
             "bottleneck": PIPES[busy.max(axis=0).argmax()],
             "evidence": plan.evidence,
-            "kernel_time_us": ("kernel", np.array([each.cost.time_us for each in launches], float), time),
-            "modelled": ("kernel", np.array([each.plan is not None for each in launches], bool)),
+            "kernel_time_us": ("kernel", by_kernel("time_us", float), time),
+            "modelled": ("kernel", by_kernel("modelled", bool)),
+            "resident_bytes": ((), plan.resident_bytes, size),
+            "fits": plan.fits,
         },
         coords={"core": np.arange(len(kinds)), "core_kind": ("core", kinds), "pipe": list(PIPES), "path": paths}
-        | {"memory": list(ON_CHIP), "kernel": np.array([each.name for each in launches], str)},
+        | {"memory": list(ON_CHIP), "kernel": np.array(list(plan.graph), str)}
+        | {key: ("kernel", by_kernel(key, str)) for key in ("kind", "layer")},
         attrs=provenance(plan),
     )
 
 
 def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
-    """The kernels' events end to end. One that is not modelled is a single copy on the first vector core."""
+    """The kernels' events end to end. One that is not tiled is a single copy on the first vector core."""
     import xarray as xr
 
     count = len(_core_kinds(plan))
@@ -96,7 +108,8 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
         for core in (range(count) if cores is None else np.ravel(list(cores)))
     ]
     parts, clock, total = [], 0.0, 0
-    for each in plan._launches:
+    for each, time_us in zip(plan._launches, plan._times_us):
+        clock += time_us - each.cost.time_us
         numbers = _core_numbers(each.plan) if each.plan else np.array([plan.chip.cube_cores])
         own = np.flatnonzero(np.isin(numbers, wanted))
         if len(own) and each.plan:
@@ -106,7 +119,7 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
                 "start_us": 0.0,
                 "end_us": each.cost.time_us,
                 "stall_us": 0.0,
-                "stage": "not modelled",
+                "stage": each.op(plan.model._nodes) if each.is_modelled(plan.model._nodes) else "not modelled",
                 "waited_for": "",
             }
             part = xr.Dataset({name: ("event", [cell]) for name, cell in (row | {"core": 0, "pipe": "MTE2"}).items()})
@@ -148,14 +161,20 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
     uses = collections.Counter(name for names in (*reads, sources(model.outputs)) for name in names)
     for each, read in zip(plan._launches, reads):
         if each.plan is None:
-            (result,) = evaluate(model._nodes, values, [each.root])
+            made = {each.root: evaluate(model._nodes, values, [each.root])[0]}
         else:
             arrays = evaluate(model._nodes, values, [feed.node for feed in each.feeds.values()])
             fed = {
                 name: np.broadcast_to(x, f.spread).reshape(f.shape) for (name, f), x in zip(each.feeds.items(), arrays)
             }
-            (result,) = (x.values for x in executing.execute(each.plan, (), fed).values())
-        values[each.root] = result.reshape(model._nodes[each.root].shape)
+            given_back = executing.execute(each.plan, (), fed)
+            made = {
+                each.gives.get(str(name), each.root): x.values
+                for name, x in given_back.items()
+                if name in each.gives or not each.gives
+            }
+        for name, result in made.items():
+            values[name] = convert(result, model._nodes[name].dtype).reshape(model._nodes[name].shape)
         uses.subtract(read)
         for name in read:
             if not uses[name]:

@@ -14,6 +14,7 @@ from tilekit.model.model import Model
 from tilekit.model.node import Node, Shape
 from tilekit.model.work import multiply_adds, run_bytes
 
+GROUP_ENDS = "group ends"
 SHORTEST_RUN = 64  # bytes in a row that a view must keep together, for a kernel's strided copies to read through it
 
 
@@ -41,6 +42,11 @@ class Step(NamedTuple):
     scope: str = ""
 
 
+def op_inputs(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
+    """Without the groups' ends, which a grouped matmul waits for, but takes as sizes and not as a tensor."""
+    return {name: each for name, each in feeds.items() if name != GROUP_ENDS}
+
+
 def feed(node: Node, shape: Iterable[int] | None = None) -> Feed:
     return Feed(node.name, node.shape, node.shape if shape is None else tuple(shape))
 
@@ -50,7 +56,7 @@ class Graph(Follower):
 
     def __init__(self, model: Model, kept: Iterable[str] = ()) -> None:
         self.builder = Builder()
-        self.builder.nodes, self.weights = dict(model._nodes), model.weights
+        self.builder.nodes, self.builder.weights = dict(model._nodes), dict(model.weights)
         super().__init__(self.builder.nodes)
         live = {*model.inputs, *(node.name for node in ancestry(model._nodes, model.outputs))}
         self.order = {name: number for number, name in enumerate(model._nodes) if name in live}
@@ -95,7 +101,7 @@ class Graph(Follower):
 
     def in_place(self, node: Node) -> bool:
         """Whether it writes into its first argument, which nothing needs afterwards."""
-        if node.op != "update":
+        if node.op not in ("update", "scatter"):
             return False
         target = self.stored(node.args[0])
         if target.op == "empty":
@@ -112,6 +118,11 @@ class Graph(Follower):
 
     def args(self, node: Node) -> list[Node]:
         return [self.nodes[name] for name in node.args]
+
+    def readers(self, node: Node) -> list[Node]:
+        """Its users, and in place of a reshape that reshape's."""
+        users = (self.nodes[name] for name in sorted(self.users[node.name] - {""}, key=self.order.__getitem__))
+        return [each for user in users for each in (self.readers(user) if user.op == "reshape" else [user])]
 
     def is_private(self, root: Node, feeds: Iterable[Node]) -> bool:
         """Whether nothing else needs a value that is computed between `feeds` and `root`."""

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from tilekit.hardware.chip import BLOCK_BYTES, Chip
 from tilekit.hardware.dtypes import itemsize
-from tilekit.model.node import VIEWS, Node
+from tilekit.model.links import collective_us
+from tilekit.model.node import COLLECTIVES, VIEWS, Node
 
 _REPEAT_BYTES = 256  # what one vector instruction covers in a cycle
-_MOVES = (*VIEWS, "slice", "update", "concat", "gather", "bitcast")
+_MOVES = (*VIEWS, "slice", "update", "concat", "gather", "bitcast", "pad", "embedding", "scatter")
 _ORDERING = ("sort", "argsort", "median", "percentile", "quantile", "isin", "searchsorted", "digitize", "interp")
 
 
@@ -21,10 +22,22 @@ class Cost(NamedTuple):
     flops: float
 
 
+def _seen_pairs(q_len: int, kv_len: int, window: int) -> int:
+    """Of queries and keys, under a causal mask. The first queries may see fewer keys than a window holds."""
+    short = min(q_len, max(0, window - (kv_len - q_len) - 1))
+    return short * (kv_len - q_len) + short * (short + 1) // 2 + (q_len - short) * window
+
+
 def multiply_adds(node: Node, args: Sequence[Node]) -> int:
     """Those of a product, and 0 for any other op."""
-    if node.op == "matmul":
+    if node.op in ("matmul", "quant_matmul", "grouped_matmul"):
         return node.size * args[0].shape[-1]
+    if node.op == "conv":
+        return node.size * math.prod(args[1].shape[1:])
+    if node.op == "attention":
+        (batch, heads, q_len, dim), kv_len, (_, causal, window) = args[0].shape, args[1].shape[2], node.detail
+        pairs = _seen_pairs(q_len, kv_len, window or kv_len) if causal else q_len * kv_len
+        return batch * heads * pairs * (dim + node.shape[-1])
     if node.op == "numpy" and node.detail[0] in ("convolve", "correlate"):
         return min(node.size * min(arg.size for arg in args), math.prod(arg.size for arg in args))
     return 0
@@ -37,6 +50,10 @@ def operations(node: Node, args: Sequence[Node]) -> int:
         return 0
     if node.op == "fold":
         return node.size * math.prod(node.detail[1]) * len(node.detail[2])
+    if node.op in ("max_pool", "avg_pool"):
+        return node.size * math.prod(node.detail[3])
+    if node.op == "topk":
+        return largest * math.ceil(math.log2(node.shape[-1] + 1))
     if node.op == "numpy" and node.detail[0] in _ORDERING:
         length = min((size for arg in args for size in arg.shape if size > 1), default=2)
         return largest * math.ceil(math.log2(length))
@@ -68,8 +85,11 @@ def bytes_moved(node: Node, args: Sequence[Node], in_place: bool) -> int:
         return 2 * args[-1].bytes + sum(arg.bytes for arg in args[1:-1])
     if node.op == "slice":
         return node.bytes + min(args[0].bytes, node.bytes * max(1, BLOCK_BYTES // run_bytes(node, args[0])))
-    if node.op == "gather":
+    if node.op in ("gather", "embedding"):
         return 2 * node.bytes + sum(arg.bytes for arg in args[1:])
+    if node.op == "grouped_matmul":
+        rows = node.detail[0]
+        return node.bytes + args[0].bytes + args[1].bytes // len(rows) * sum(map(bool, rows))
     if node.op == "update" and args[0].op == "broadcast":  # padding, whose fill is not read
         return node.bytes + args[1].bytes
     return node.bytes + sum(arg.bytes for arg in args if arg.op != "scalar")
@@ -85,6 +105,8 @@ def arithmetic_us(node: Node, args: Sequence[Node], chip: Chip) -> float:
 
 def untiled_cost(node: Node, args: Sequence[Node], in_place: bool, chip: Chip) -> Cost:
     """A launch, and then the longer of its bytes at the HBM rate and its arithmetic at the peak."""
+    if node.op in COLLECTIVES:
+        return Cost(collective_us(node, args[0], chip), node.bytes + args[0].bytes, 0)
     moved = bytes_moved(node, args, in_place)
     copying_us = moved / (chip.hbm_gb_s * chip.timing["hbm_efficiency"] * 1000)
     time_us = chip.timing["launch_us"] + max(copying_us, arithmetic_us(node, args, chip))

@@ -11,9 +11,9 @@ import numpy as np
 
 from tilekit.errors import unknown
 from tilekit.hardware.dtypes import FLOATS, dtype_name
+from tilekit.model.importers.trace import trace
 from tilekit.model.model import Model
 from tilekit.model.node import Tensor
-from tilekit.model.trace import trace
 
 _ACTIVATION_STEP, _WEIGHT_STEP = 2**-4, 2**-12  # what one unit of an int8 stands for
 

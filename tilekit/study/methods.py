@@ -77,9 +77,13 @@ def methods(result: Any) -> str:
     if "gap" in result:
         what = "The tilings of a model's kernels are together" if "modelled" in result else "Each tiling is"
         sentences.append(f"{what} proven to be within {np.nanmax(result.gap):.1%} of the best in the search space.")
+    if assumptions := result.attrs.get("model_assumptions"):  # a sweep joins those of its points
+        sentences += dict.fromkeys(re.split(r"(?<=\.);? ", assumptions))
     if "modelled" in result and (result.modelled == 0).any():
         share = (result.kernel_time_us.where(result.modelled == 0).sum("kernel") / result.time_us).max()
-        sentences.append(f"Ops that have no kernel are costed by their bytes, and make up to {share:.1%} of a time.")
+        sentences.append(
+            f"Ops that have no kernel are costed by their bytes and arithmetic, and make up to {share:.1%} of a time."
+        )
     for arch in listed("arch"):
         covered = [family for family in listed("family") if _errors(arch, family)]
         sentences += [error_sentence(arch, family) for family in covered]

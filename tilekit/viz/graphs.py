@@ -54,7 +54,7 @@ def graph(item: Any) -> Spec:
         return _flow(item.graph, nodes, item, "")
     if isinstance(item, ModelPlan):
         nodes = {
-            name: (f"{name}, {each['time_us']:,.1f} µs", "tiled" if each["modelled"] else "costed by its bytes")
+            name: (f"{name}, {each['time_us']:,.1f} µs", "tiled" if each["modelled"] else "not modelled")
             for name, each in item.graph.nodes(data=True)
         }
         return _flow(item.graph, nodes, subject(item), prediction(item))

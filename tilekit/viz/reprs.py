@@ -12,6 +12,7 @@ from tilekit.hardware.chip import Chip
 from tilekit.hardware.sizes import size_text
 from tilekit.lowering.allocate import Placement
 from tilekit.lowering.op import Op
+from tilekit.model import summary
 from tilekit.model.model import Model
 from tilekit.model.plan import ModelPlan
 from tilekit.sim.plan import Plan
@@ -23,6 +24,7 @@ from tilekit.viz.captions import plan_backing
 from tilekit.viz.theme import ALARM_TEXT, MEMORY_COLOURS, PIPE_COLOURS
 
 _MAX_ROWS = 200
+_FEW_KERNELS = 16
 _CELL = 'style="text-align:left;padding:1px 12px 1px 0"'
 _OVERFLOW = "#E5233D"
 
@@ -184,13 +186,18 @@ def _model(model: Model) -> list[Markup]:
 
 @_parts.register
 def _model_plan(plan: ModelPlan) -> list[Markup]:
-    rows = (
-        [name, f"{node['time_us']:,.2f} µs", _bar(node["time_us"] / plan.time_us, PIPE_COLOURS["MTE2"])]
-        + [node["op"] + " (not modelled: costed by its bytes)" * (not node["modelled"])]
-        for name, node in plan.graph.nodes(data=True)
-    )
-    title = paragraph(bold(f"A model in {len(plan.graph)} kernel{'s' * (len(plan.graph) != 1)}"), f" on {plan.chip}")
-    return [title, headline(plan), table(["kernel", "time", "share", "op"], rows)]
+    def row(name: str, share: float, *more: str) -> list[object]:
+        return [name, f"{share * plan.time_us:,.2f} µs", _bar(share, PIPE_COLOURS["MTE2"]), *more]
+
+    found, count = summary.groups(plan), len(plan.graph)
+    rows = (row(each.name, each.time_us / plan.time_us, str(each.count), each.about) for each in found)
+    kernels = table(["kernel", "time", "share", "runs", "op"], rows)
+    title = paragraph(bold(f"A model in {count:,} kernel{'s' * (count != 1)}"), f" on {plan.chip}")
+    head = [title, headline(plan), *([paragraph(summary.misfit(plan), style=f"color:{ALARM}")] * (not plan.fits))]
+    if count <= _FEW_KERNELS:
+        return [*head, kernels]
+    kinds = table(["kind", "time", "share"], (row(*each) for each in summary.shares(plan, "kind").items()))
+    return [*head, kinds, _folded("Kernels, added up over the layers", kernels)]
 
 
 def to_html(item: object) -> str:

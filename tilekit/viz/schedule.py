@@ -16,6 +16,7 @@ from tilekit.hardware.sizes import size_text
 from tilekit.kernel.expr import product, value
 from tilekit.kernel.primitives.vector import REPEAT_BYTES
 from tilekit.model.plan import ModelPlan
+from tilekit.model.summary import groups
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import core_numbers
 from tilekit.viz import theme
@@ -124,52 +125,10 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
     return spec(data, f"{about['op']} on {about['chip']}", note, 140 + 30 * len(labels), **layout)
 
 
-@figure
-def breakdown(plan: Any) -> Spec:
-    """The busy time of each pipe on its busiest core, above the bytes that each level of memory supplies.
-
-    Examples
-    --------
-    >>> import tilekit as tk
-    >>> tk.plot.breakdown(tk.solve(tk.ops.exp(4096, "float16"), "910B1")).layout.yaxis2.ticktext
-    ('HBM', 'GM to UB', 'UB to GM')
-    """
-    title, run = subject(plan), api.simulate(plan)
-    busy = {name: time for name, time in zip(PIPES, run.busy_us.values.max(axis=0).tolist()) if time}
-    moved = {"HBM": float(run.hbm_bytes)} | {
-        str(path).replace(">", " to "): size
-        for path, size in zip(run.path.values, run.traffic_bytes.values.tolist())
-        if size
-    }
-    bar = {"type": "bar", "orientation": "h", "showlegend": False, "textposition": "outside", "cliponaxis": False}
-    colours = [theme.MEMORY_COLOURS.get(name.split()[-1], GREY) for name in moved]
-    data = [
-        bar
-        | {"name": "busy_us", "x": list(busy.values()), "y": list(range(len(busy)))}
-        | {
-            "marker": {"color": [PIPE_COLOURS[name] for name in busy]},
-            "text": [f"{t / plan.time_us:.0%}" for t in busy.values()],
-        },
-        bar
-        | {
-            "name": "traffic_bytes",
-            "x": list(moved.values()),
-            "y": list(range(len(moved))),
-            "xaxis": "x2",
-            "yaxis": "y2",
-        }
-        | {"marker": {"color": colours}, "text": list(map(size_text, moved.values()))},
-    ]
-    rows, most = len(busy) + len(moved) + 3, max(moved.values())
-    layout = {
-        "xaxis": axis("predicted busy time (µs)", range=[0, plan.time_us * 1.2]),
-        "yaxis": categories(busy) | {"domain": [1 - len(busy) / rows, 1]},
-        "xaxis2": axis(
-            "bytes moved, all cores", anchor="y2", range=[0, most * 1.35], **theme.size_ticks(0, most * 1.4, False)
-        ),
-        "yaxis2": categories(moved) | {"domain": [0, len(moved) / rows], "anchor": "x2"},
-    }
-    return spec(data, title, prediction(plan), 120 + 23 * rows, **layout)
+def _slowest_kernels(plan: ModelPlan) -> list[tuple[str, Plan]]:
+    """As many as a legend can tell apart, each standing for its like in every layer."""
+    slowest = sorted(groups(plan), key=lambda group: -group.time_us)
+    return [(group.name, group.plan) for group in slowest if group.plan][:12]
 
 
 def _peak(plan: Plan) -> tuple[str, float]:
@@ -210,7 +169,7 @@ def roofline(*plans: Any) -> Spec:
         raise TilekitError("A roofline takes one or more plans for the same chip. Draw one figure for each chip.")
     named: list[tuple[str, Plan]] = []
     for plan in plans:
-        named += plan.kernels.items() if isinstance(plan, ModelPlan) else []
+        named += _slowest_kernels(plan) if isinstance(plan, ModelPlan) else []
     if names and named:
         raise TilekitError("A model's kernels have their own names. Pass its plan alone, or some of plan.kernels.")
     single = [plan for plan in plans if isinstance(plan, Plan)]

@@ -15,7 +15,8 @@ from tilekit.lowering.op import Op, kernels
 from tilekit.sim.plan import Plan
 from tilekit.solvers.explain import limit_sentence
 from tilekit.study.sweep import sweep
-from tilekit.viz import curves, memory, reprs, schedule
+from tilekit.viz import curves, memory, reprs
+from tilekit.viz.breakdown import breakdown
 from tilekit.viz.controls import OpPicker, Panel, refusal, row, sized
 from tilekit.viz.theme import SERIES, spec_of
 
@@ -81,7 +82,7 @@ class Sizer(widgets.VBox):
         mark = {"type": "line", "x0": size, "x1": size, "y0": 0, "y1": 1, "yref": "paper", "line": {"color": SERIES[3]}}
         layout = self._curve["layout"]
         self._panels[0].show(self._curve | {"layout": layout | {"shapes": [*layout["shapes"], mark]}})
-        for panel, draw in zip(self._panels[1:], (memory.buffers, schedule.breakdown)):
+        for panel, draw in zip(self._panels[1:], (memory.buffers, breakdown)):
             panel.show(spec_of(draw, plan) if plan else None)
         if plan is None:
             self._status.value = refusal(self.sweep.reason.sel({"chip": name, self._what.value.lower(): size}).item())

@@ -22,6 +22,7 @@ from tilekit.solvers.explain import limit_sentence
 from tilekit.solvers.solve import try_solve
 from tilekit.solvers.space import spaces_for
 from tilekit.viz import memory, reprs, schedule
+from tilekit.viz.breakdown import breakdown
 from tilekit.viz.controls import OpPicker, Panel, refusal, row, sized
 from tilekit.viz.theme import spec_of
 
@@ -104,7 +105,7 @@ class Tuner(widgets.VBox):
             figures = [
                 spec_of(memory.buffers, plan),
                 spec_of(schedule.roofline, plan, *self._pinned),
-                spec_of(schedule.timeline if events <= _MAX_EVENTS else schedule.breakdown, plan),
+                spec_of(schedule.timeline if events <= _MAX_EVENTS else breakdown, plan),
             ]
             for drawn in figures[:2]:
                 drawn["layout"]["height"] = 330  # type: ignore[index]

@@ -14,24 +14,24 @@ from tilekit import ops
 from tilekit.kernel.formula import OPERATIONS, Formula, apply, constant, symbol
 from tilekit.model.indexing import Element, Position, any_element, joined, whole_axis
 from tilekit.model.node import VIEWS, Node, Shape, is_float
-from tilekit.model.rules.registry import rule
+from tilekit.model.rules.registry import FALLBACK, FUSION, rule
 from tilekit.model.steps import Graph, Step, feed
 
 MAX_NODES = 40  # in one kernel, which keeps a formula within its depth
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "fmax": "max", "fmin": "min"}
-_ROWS = ("softmax", "log_softmax")
-VECTOR_OPS = (*OPERATIONS, "cast", "reduce", *_ROWS)
+_SOFTMAXES, _NORMS = ("softmax", "log_softmax"), ("rms_norm", "layer_norm")
+VECTOR_OPS = (*OPERATIONS, "cast", "reduce", "swiglu", *_SOFTMAXES, *_NORMS)
 
 
 class Chain(NamedTuple):
-    """`root` as a formula of `inputs`, which broadcast to `shape`. `size` counts the nodes that compute."""
+    """`root` as a formula of `inputs`, which broadcast to `shape`. `ops` are those of the nodes that compute."""
 
     root: Node
     formula: Formula
     inputs: dict[str, tuple[Node, Shape]]
     shape: Shape
     reduces: bool
-    size: int
+    ops: tuple[str, ...]
 
 
 class _Excluded(Exception):
@@ -46,6 +46,13 @@ def on_vector_unit(node: Node) -> bool:
 
 def chain_at(graph: Graph, root: Node, whole_model: bool) -> Chain | None:
     """The longest chain that ends at `root`: over the whole model, or within one op of the source."""
+    key = "chain", root.name, whole_model  # several rules ask
+    if key not in graph.builder.remembered:
+        graph.builder.remembered[key] = _longest_chain(graph, root, whole_model)
+    return graph.builder.remembered[key]
+
+
+def _longest_chain(graph: Graph, root: Node, whole_model: bool) -> Chain | None:
     excluded: set[str] = set()
     while root.name in graph.order and on_vector_unit(root) and root.name not in excluded:
         members = _members(graph, root, excluded, whole_model)
@@ -100,8 +107,9 @@ class _Walk:
                 list(self.sizes).index(self.row or 0) - len(shape) if step.op in _REDUCTIONS.values() else step.detail
             )
             done[id(step)] = Formula(step.op, tuple(done[id(arg)] for arg in step.args), detail)
-        size = len({name for name, _ in self._done if self.graph.nodes[name].op not in VIEWS})
-        return Chain(self.root, done[id(body)], inputs, shape, self.row is not None, size)
+        covered = (self.graph.nodes[name].op for name in dict.fromkeys(name for name, _ in self._done))
+        computing = tuple(op for op in covered if op not in VIEWS)
+        return Chain(self.root, done[id(body)], inputs, shape, self.row is not None, computing)
 
     def formula(self, element: Element, user: Node) -> Formula:
         node = element.node
@@ -132,12 +140,16 @@ class _Walk:
         args = [self.formula(graph.operand(element, number), node) for number in range(len(node.args))]
         if node.op == "cast":
             return args[0].astype(node.dtype)
-        if node.op not in _ROWS:
+        if node.op == "swiglu":
+            return args[0] / (1 + np.exp(-args[0])) * args[1]
+        if node.op not in (*_SOFTMAXES, *_NORMS):
             return apply(node.op, *args)
-        position = element.at[node.detail[0]]
+        position = element.at[-1 if node.op in _NORMS else node.detail[0]]
         if len(position) != 1 or position[0].size != self.sizes[position[0].variable]:
             raise _Excluded(node.name)
         self._reduce_along(position[0].variable, node)
+        if node.op in _NORMS:
+            return _norm(node, *args)
         shifted = args[0] - args[0].max()
         grown: Any = np.exp(shifted)
         return grown * np.reciprocal(grown.sum()) if node.op == "softmax" else shifted - np.log(grown.sum())
@@ -170,29 +182,35 @@ class _Walk:
         return getattr(body, _REDUCTIONS[node.detail[0]])()
 
 
+def _norm(node: Node, x: Any, weight: Formula, bias: Formula | None = None) -> Formula:
+    share = 1 / node.shape[-1]
+    x = x if bias is None else x - x.sum() * share
+    y = x * np.reciprocal(np.sqrt(np.square(x).sum() * share + node.detail))
+    y = y if weight.op == "constant" and weight.detail == 1 else y * weight
+    return y if bias is None or (bias.op == "constant" and bias.detail == 0) else y + bias
+
+
 def _vector_step(chain: Chain) -> Step:
-    """The chain as a kernel of its own."""
-    root, (first, *_) = chain.root, chain.inputs.values()
-    if root.op in _ROWS and chain.size == 1 and (first[0].size, first[0].dtype) == (root.size, root.dtype):
-        op = getattr(ops, root.op)(root.shape, root.dtype, axis=root.detail[0])
-        return Step(root.name, root.name, {"x": feed(first[0], root.shape)}, op, op.name)
+    """The chain as a kernel of its own, named after its op or after a whole op in it."""
+    root, is_single = chain.root, len(chain.ops) == 1
     types = {name: (shape, node.dtype) for name, (node, shape) in chain.inputs.items()}
-    name = root.op if chain.size == 1 else "fused"
+    whole = [op for op in (*_NORMS, "swiglu") if op in chain.ops]
+    name = root.op if is_single else "_".join(["fused", *whole[:1]])
     op = ops.fused(chain.formula, types, out_dtype=root.dtype, name=name)
-    if chain.size == 1 and math.prod(chain.shape) == root.size:
+    if is_single and math.prod(chain.shape) == root.size:
         op._family = root.op
     feeds = {name: feed(*each) for name, each in chain.inputs.items()}
     key = op.name, repr(chain.formula.rows()), tuple(types.items())
-    return Step(root.name if chain.size == 1 else f"fused_{root.name}", root.name, feeds, op, key)
+    return Step(f"fused_{root.name}", root.name, feeds, op, key)
 
 
-@rule(*VECTOR_OPS, fuses=1)
+@rule(*VECTOR_OPS, rank=FUSION)
 def fused_chain(graph: Graph, root: Node) -> Step | None:
     chain = chain_at(graph, root, whole_model=True)
-    return chain and _vector_step(chain)
+    return _vector_step(chain) if chain and len(chain.ops) > 1 else None
 
 
-@rule(*VECTOR_OPS)
+@rule(*VECTOR_OPS, rank=FALLBACK)
 def vector_op(graph: Graph, root: Node) -> Step | None:
     """One op of the source, which may be several nodes."""
     chain = chain_at(graph, root, whole_model=False)

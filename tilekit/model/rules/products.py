@@ -11,7 +11,7 @@ from tilekit.kernel.formula import substitute, symbol
 from tilekit.model.indexing import joined, split, whole_axis
 from tilekit.model.node import Node
 from tilekit.model.rules.chains import VECTOR_OPS, chain_at
-from tilekit.model.rules.registry import rule
+from tilekit.model.rules.registry import CUBE_FUSION, rule
 from tilekit.model.steps import Feed, Graph, Step, feed
 
 
@@ -59,7 +59,7 @@ def matmul(graph: Graph, node: Node) -> Step | None:
     return Step(node.name, node.name, found[1], op, op.name)
 
 
-@rule(*VECTOR_OPS, fuses=2)
+@rule(*VECTOR_OPS, rank=CUBE_FUSION)
 def matmul_with_epilogue(graph: Graph, root: Node) -> Step | None:
     """The latest matmul that only this chain reads, with the chain applied to its result."""
     if (chain := chain_at(graph, root, whole_model=True)) is None:

@@ -10,26 +10,27 @@ from tilekit.model.node import Node
 from tilekit.model.steps import Graph, Step
 
 Rule = Callable[[Graph, Node], Step | None]
+FALLBACK, PLAIN, FUSION, CUBE_FUSION = range(4)
 
 
 class _Entry(NamedTuple):
     rule: Rule
-    fuses: int
+    rank: int
 
 
 _RULES: dict[str, list[_Entry]] = {}
 
 
-def rule(*ops: str, fuses: int = 0) -> Callable[[Rule], Rule]:
+def rule(*ops: str, rank: int = PLAIN) -> Callable[[Rule], Rule]:
     """Register a function that gives a kernel for a node of one of `ops`, or None.
 
-    A rule that covers more than one op of the source has `fuses` above 0, and the highest is tried first.
+    The highest `rank` is tried first. From `FUSION` up, a rule covers several ops of the source.
     """
 
     def register(function: Rule) -> Rule:
         for op in ops:
-            _RULES.setdefault(op, []).append(_Entry(function, fuses))
-            _RULES[op].sort(key=lambda entry: -entry.fuses)
+            _RULES.setdefault(op, []).append(_Entry(function, rank))
+            _RULES[op].sort(key=lambda entry: -entry.rank)
         return function
 
     return register
@@ -38,11 +39,13 @@ def rule(*ops: str, fuses: int = 0) -> Callable[[Rule], Rule]:
 def steps(graph: Graph, root: Node, fuse: bool) -> list[Step]:
     """The kernels that could give `root`, the most fused first. Of two with one name, the earlier rule's stands."""
     found: dict[str, Step] = {}
-    for entry in _RULES.get(root.op, ()):
+    for entry in _RULES.get(root.detail[0] if root.op == "numpy" else root.op, ()):
         try:
-            step = entry.rule(graph, root) if fuse or not entry.fuses else None
+            step = entry.rule(graph, root) if fuse or entry.rank < FUSION else None
         except TilekitError:  # the op does not take these types or sizes
             continue
+        if step and step.gives:  # it does the work of later nodes too, so no other step compares with it
+            return [step]
         if step:
             found.setdefault(step.name, step)
     return list(found.values())

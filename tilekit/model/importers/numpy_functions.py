@@ -16,10 +16,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tilekit.errors import TilekitError, unknown
 from tilekit.hardware.dtypes import dtype_name
 from tilekit.model.einsum import einsum
+from tilekit.model.importers.traced import Traced, as_dtype, promoted
 from tilekit.model.meaning import DROP_AXIS, FUNCTIONS, KEEP_SHAPE, REDUCERS, call_numpy
 from tilekit.model.model import tupled
 from tilekit.model.node import is_float
-from tilekit.model.traced import Traced, as_dtype, promoted
 
 MAX_PROBED_ELEMENTS = 2**24
 _METHODS = (

@@ -41,6 +41,17 @@ def promoted(values: Sequence[Any]) -> str:
     return result
 
 
+def _weight(builder: Builder, array: np.ndarray, dtype: str) -> Node:
+    """An array that is used twice is one weight, unless it was changed in between."""
+    repeats = array.size > 1 and not any(array.strides)  # then it is converted without being written out
+    values = np.broadcast_to(convert(array.flat[0] if repeats else array, dtype), array.shape)
+    place = array.ctypes.data, array.shape, array.strides, dtype
+    _, earlier = builder.remembered.get(place, (None, None))
+    if earlier is None or not (repeats or np.array_equal(builder.weights[earlier.name], values)):
+        builder.remembered[place] = array, builder.weight(values)  # held, so that no other array gets its address
+    return builder.remembered[place][1]
+
+
 class Traced(NDArrayOperatorsMixin):
     """An array with a shape, a dtype and no values. Whatever is done to it adds nodes to `builder`."""
 
@@ -72,11 +83,11 @@ class Traced(NDArrayOperatorsMixin):
                 raise TilekitError("An array from another trace was used in this one. Pass it in as an input.")
             return cls(builder, builder.cast(value.node, dtype or value.node.dtype))
         array = np.asarray(value)
-        if dtype and array.size > 1 and array.dtype.name in ("float16", "bfloat16", "int8"):  # it stays narrow in GM
-            return cls(builder, builder.cast(builder.weight(array), dtype))
-        repeats = array.size > 1 and not any(array.strides)  # then it is converted without being written out
-        values = convert(array.flat[0] if repeats else array, dtype or dtype_name(array.dtype))
-        return cls(builder, builder.weight(np.broadcast_to(values, array.shape)))
+        if array.size == 1:
+            return cls(builder, builder.weight(convert(array, dtype) if dtype else array))
+        stays_narrow = array.dtype.name in ("float16", "bfloat16", "int8")
+        weight = _weight(builder, array, dtype if dtype and not stays_narrow else dtype_name(array.dtype))
+        return cls(builder, builder.cast(weight, dtype or weight.dtype))
 
     def like(self, node: Node) -> Self:
         """A new array of the same trace."""

@@ -1,0 +1,27 @@
+"""Folds what follows a convolution channel by channel, such as a batch norm, into its weights and bias."""
+
+from __future__ import annotations
+
+from tilekit.model.node import Node, is_float
+from tilekit.model.recognise.rewriting import Rewriter
+
+
+def per_channel(b: Rewriter, root: Node) -> Node | None:
+    for conv, vector in b.either_way(root):
+        if conv.op != "conv" or not b.unshared(conv) or (conv.shape, conv.dtype) != (root.shape, root.dtype):
+            continue
+        channels, (x, weight, *bias) = conv.shape[1], b.args(conv)
+        by_channel = vector.size == 1 or vector.shape[1] == vector.size
+        if not is_float(conv.dtype) or not by_channel or not all(map(b.is_constant, (vector, weight, *bias))):
+            continue
+        b.scope = conv.scope
+        vector = b.broadcast(b.reshape(vector, (vector.size,)), (channels,))
+        if root.op in ("multiply", "divide"):
+            weight = b.map(
+                root.op, [weight, b.reshape(vector, (channels, *(1,) * (len(weight.shape) - 1)))], weight.dtype
+            )
+        else:
+            bias = bias or [b.scalar(0, conv.dtype)]
+        bias = [b.map(root.op, [each, vector], conv.dtype) for each in bias]
+        return b.add("conv", [x, weight, *bias], conv.shape, conv.dtype, conv.detail)
+    return None
