@@ -33,7 +33,7 @@ MODELS = {
     "attention": (attention, [(2, 3, 19, 8), (2, 3, 37, 8), (2, 3, 37, 5), (2, 1, 1, 37)], ["attention"]),
     "causal": (causal, [(2, 4, 19, 8), (2, 2, 37, 8), (2, 2, 37, 8)], ["attention"]),
     "weights too": (weights_too, [(9, 8), (11, 8), (11, 4)], ["matmul", "softmax", "matmul"]),
-    "layer norm": (layer_norm, [(3, 7, 50), (50,)], ["fused"]),
+    "layer norm": (layer_norm, [(3, 7, 50), (50,)], ["layer_norm"]),
     "column sums": (lambda x: np.tanh(np.abs(x).sum(0)), [(20, 20)], ["fused"]),
     "two axes": (lambda x: x / x.max(0) + x.sum(1)[:, None], [(12, 12)], None),
     "transposed operand": (lambda x, y: np.exp(x).T + y, [(5, 9), (9, 5)], None),

@@ -46,6 +46,7 @@ class Launch(NamedTuple):
     """One kernel, which gives the node `root`, or the nodes `gives` by output. With no `plan`, it is not tiled."""
 
     name: str
+    step: str  # what the lowering calls it, which is also its name where the source has no modules
     root: str
     feeds: FrozenDict[Feed]
     gives: FrozenDict[str]
@@ -92,7 +93,14 @@ def launch(
     root = graph.nodes[step.root]
     plan, cost = tiled or (None, untiled_cost(root, graph.args(root), graph.in_place(root), chip))
     made = Launch(
-        step.name, step.root, FrozenDict(step.feeds), FrozenDict(step.gives), step.scope or root.scope, plan, cost
+        step.name,
+        step.name,
+        step.root,
+        FrozenDict(step.feeds),
+        FrozenDict(step.gives),
+        step.scope or root.scope,
+        plan,
+        cost,
     )
     return made, l2.after(step.feeds, [graph.nodes[name] for name in made.results], plan, cost.gm_bytes)
 

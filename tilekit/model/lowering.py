@@ -170,7 +170,7 @@ def _by_step(fix: Fix, launches: list[Launch], nodes: Mapping[str, Node]) -> Fix
     steps = {shown.name: each.name for each, shown in zip(launches, named_by_module(launches, nodes)) if each.plan}
     found: dict[str, dict[str, Any]] = {}
     for pattern, keys in fix.items():
-        names = [name for name in steps if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        names = [pattern] if pattern in steps else [name for name in steps if fnmatch.fnmatchcase(name, pattern)]
         if not names:
             raise unknown("kernel in fix", pattern, dict.fromkeys(map(any_layer, steps)))
         for name in names:
@@ -196,7 +196,22 @@ def lowered(model: Model, solver: KernelSolver, fix: Any, fuse: bool) -> ModelPl
     if pinned != lowering.fix:  # names by module are known only once the kernels are
         lowering = _Lowering(model, solver, pinned, fuse)
         launches = lowering.launches()
+    return _plan(lowering, launches, fix)
+
+
+def replayed(model: Model, saved: ModelPlan) -> ModelPlan:
+    """`model` in the kernels and tilings of a plan of it, which takes no search."""
+    pinned = {each.step: each.plan.tiling for each in saved._launches if each.plan}
+    solver = KernelSolver(saved._setting, "time", "exact")
+    lowering = _Lowering(recognised(model) if saved._fuse else model, solver, pinned, saved._fuse)
+    return _plan(lowering, lowering.launches(), saved._fix)
+
+
+def _plan(lowering: _Lowering, launches: list[Launch], fix: Fix) -> ModelPlan:
+    model = lowering.model
     builder = lowering.graph.builder
     feeds = (feed.node for each in launches for feed in each.feeds.values())
     needed = dataclasses.replace(finish(builder, model.inputs, [*model.outputs, *feeds]), outputs=model.outputs)
-    return ModelPlan(needed, tuple(named_by_module(launches, builder.nodes)), setting, fix, fuse)
+    return ModelPlan(
+        needed, tuple(named_by_module(launches, builder.nodes)), lowering.solver.setting, fix, lowering.fuse
+    )

@@ -67,7 +67,7 @@ def record_of(plan: ModelPlan, weights: bool | None) -> dict[str, Any]:
             for kernel in distinct.values()
         ],
         "kernels": [
-            {key: getattr(each, key) for key in ("name", "root", "feeds", "gives", "scope")}
+            {key: getattr(each, key) for key in ("name", "step", "root", "feeds", "gives", "scope")}
             | {"plan": each.plan and numbers[id(each.plan)]}
             for each in plan._launches
         ],
@@ -88,7 +88,8 @@ def upgraded(record: Mapping[str, Any]) -> Mapping[str, Any]:
         },
         "plans": [each["plan"] for each in kernels],
         "kernels": [
-            each | {"gives": {}, "scope": "", "plan": each["plan"] and number} for number, each in enumerate(kernels)
+            each | {"step": each["name"], "gives": {}, "scope": "", "plan": each["plan"] and number}
+            for number, each in enumerate(kernels)
         ],
     }
 
@@ -128,8 +129,8 @@ def parts_from(record: Mapping[str, Any], origin: PathLike) -> tuple[Model, Sequ
             plan = plan_from(record["plans"][each["plan"]] | here, origin)
             plan = dataclasses.replace(plan, time_us=float(results.simulate(plan).time_us))
             timed[key] = plan, tiled_cost(plan)
-        step = Step(str(each["name"]), each["root"], feeds, gives=each["gives"], scope=str(each["scope"]))
+        step = Step(str(each["step"]), each["root"], feeds, gives=each["gives"], scope=str(each["scope"]))
         made, l2 = launch(graph, step, timed.get(key), l2, setting.chip)
         l2.settle()
-        launches.append(made)
+        launches.append(made._replace(name=str(each["name"])))
     return model, launches, setting

@@ -23,6 +23,7 @@ from tilekit.errors import TilekitError
 from tilekit.files import PathLike, write_atomic
 from tilekit.kernel.serialize import kernel_record
 from tilekit.lowering.op import kernels
+from tilekit.model.lowering import replayed
 from tilekit.model.model import Model
 from tilekit.sim.plan import setting_record
 from tilekit.sim.setting import Setting
@@ -82,7 +83,7 @@ def _solved(folder: Path, solve: Callable[..., Any], subject: Any, setting: Sett
         return solve(subject, setting, **options)
     with contextlib.suppress(OSError, TilekitError):  # absent or damaged, so it is solved again
         if file.with_suffix(".sha256").read_bytes() == _checksum(file):
-            return _as_if_solved(api.load(file), subject, functools.partial(solve, subject, setting, **options))
+            return _as_if_solved(api.load(file), subject)
     plan = solve(subject, setting, **options)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -97,11 +98,11 @@ def _checksum(file: Path) -> bytes:
     return hashlib.sha256(file.name.encode() + file.read_bytes()).hexdigest().encode()
 
 
-def _as_if_solved(saved: Any, subject: Any, solve: Callable[..., Any]) -> Any:
+def _as_if_solved(saved: Any, subject: Any) -> Any:
     """A loaded plan has no weights, and knows one variant of each op on one chip. A solved one has them all."""
     if not isinstance(subject, Model):
         return dataclasses.replace(saved, op=subject)
-    pinned = solve(fix=saved.tiling)  # with every key pinned there is no search
+    pinned = replayed(subject, saved)
     if pinned.tiling != saved.tiling:
         raise TilekitError("The saved kernels are not this model's.")
     for name, kernel in saved.kernels.items():
