@@ -211,7 +211,9 @@ def _plan(lowering: _Lowering, launches: list[Launch], fix: Fix) -> ModelPlan:
     model = lowering.model
     builder = lowering.graph.builder
     feeds = (feed.node for each in launches for feed in each.feeds.values())
-    needed = dataclasses.replace(finish(builder, model.inputs, [*model.outputs, *feeds]), outputs=model.outputs)
+    needed = dataclasses.replace(
+        finish(builder, model.inputs, [*model.outputs, *feeds]), outputs=model.outputs, name=model.name
+    )
     return ModelPlan(
         needed, tuple(named_by_module(launches, builder.nodes)), lowering.solver.setting, fix, lowering.fuse
     )

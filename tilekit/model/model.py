@@ -46,6 +46,8 @@ class Model(Shown):
 
     Attributes
     ----------
+    name : str
+        What plans and figures call it; empty for a NumPy function or MLIR.
     inputs, outputs : tuple of str
         The names of the nodes that take and give the model's arrays, in order.
     graph : networkx.DiGraph
@@ -67,6 +69,7 @@ class Model(Shown):
     outputs: tuple[str, ...]
     weights: FrozenDict[np.ndarray]
     _unbound: Unbound | None = None
+    name: str = ""
 
     def shape_of(self, name: str) -> tuple[int | None, ...]:
         """The shape of a node's tensor, with None for each dynamic size."""
@@ -123,7 +126,7 @@ class Model(Shown):
             for label, size in zip(declared, shape):
                 if isinstance(label, str) and label.isidentifier() and seen.setdefault(label, size) != size:
                     raise TilekitError(f"The inputs give {label} two sizes, {seen[label]} and {size}. Make them agree.")
-        return self._unbound.rebuild(shapes) if self._unbound else self
+        return replace(self._unbound.rebuild(shapes), name=self.name) if self._unbound else self
 
     def _size_names(self) -> list[str]:
         declared = self._unbound.declared if self._unbound else ()
@@ -198,7 +201,7 @@ class Model(Shown):
             return raise_model(self)
         static = raise_model(self)
         unbound = replace(self._unbound, rebuild=self._bind_and_raise)
-        return Model(static._nodes, static.inputs, static.outputs, static.weights, unbound)
+        return replace(static, _unbound=unbound)
 
     def _bind_and_raise(self, shapes: Sequence[Shape]) -> Model:
         return self.bind(*shapes).raised()

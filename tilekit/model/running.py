@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def provenance(plan: ModelPlan) -> dict[str, Any]:
     families = sorted({kernel._kernel.family or "other" for kernel in plan.kernels.values()})
-    about = f"a model in {len(plan._launches)} kernel{'s' * (len(plan._launches) != 1)}"
+    about = f"{plan.model.name or 'a model'} in {len(plan._launches)} kernel{'s' * (len(plan._launches) != 1)}"
     assumed = {"model_assumptions": " ".join(summary.assumptions(plan))}
     return results.describe(plan._setting, about, ", ".join(families), plan.evidence) | assumed
 
@@ -182,4 +182,8 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
     arrays = evaluate(model._nodes, values, model.outputs)
     names = ["y"] if len(arrays) == 1 else [f"y{number}" for number in range(len(arrays))]
     outputs = {name: ([f"{name}_{axis}" for axis in range(x.ndim)], np.array(x)) for name, x in zip(names, arrays)}
-    return xr.Dataset(outputs, attrs=provenance(plan))
+    result = xr.Dataset(outputs, attrs=provenance(plan))
+    for each in result.values():
+        if each.dtype.kind == "V":  # netCDF has no bfloat16
+            each.encoding["dtype"] = "float32"
+    return result

@@ -57,6 +57,7 @@ def record_of(plan: ModelPlan, weights: bool | None) -> dict[str, Any]:
         "time_us": plan.time_us,
         "search": {"fix": plan._fix, "fuse": plan._fuse},
         "model": {
+            "name": model.name,
             "nodes": list(model._nodes.values()),
             "inputs": model.inputs,
             "outputs": model.outputs,
@@ -108,7 +109,7 @@ def _model_from(data: Mapping[str, Any]) -> Model:
     ends = tuple(data["inputs"]), tuple(data["outputs"])
     if not nodes.keys() >= {*ends[0], *ends[1]}:
         raise ValueError("an input or output is no node.")
-    return Model(FrozenDict(nodes), *ends, FrozenDict(weights))
+    return Model(FrozenDict(nodes), *ends, FrozenDict(weights), name=str(data.get("name", "")))
 
 
 def parts_from(record: Mapping[str, Any], origin: PathLike) -> tuple[Model, Sequence[Launch], Setting]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilekit.model.builder import Builder
@@ -298,4 +299,4 @@ def raise_model(model: Model) -> Model:
             builder.copy(node, renamed)
             continue
         renamed[node.name] = raised_node(builder, found[node.name], renamed).name
-    return finish(builder, model.inputs, [renamed.get(name, name) for name in model.outputs])
+    return replace(finish(builder, model.inputs, [renamed.get(name, name) for name in model.outputs]), name=model.name)

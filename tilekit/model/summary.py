@@ -88,7 +88,7 @@ def assumptions(plan: ModelPlan) -> list[str]:
 def text(plan: ModelPlan) -> str:
     count, found = len(plan._launches), groups(plan)
     lines = [
-        f"Plan for a model, in {count:,} kernel{'s' * (count != 1)}, on {plan.chip}",
+        f"Plan for {plan.model.name or 'a model'}, in {count:,} kernel{'s' * (count != 1)}, on {plan.chip}",
         f"  predicted time {plan.time_us:,.2f} µs (evidence: {plan.evidence}; gap {plan.gap:.2%})",
         *([f"  {misfit(plan)}"] if not plan.fits else []),
     ]

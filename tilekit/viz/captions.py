@@ -28,7 +28,9 @@ def subject(plan: Plan | ModelPlan) -> str:
 
 
 def model_title(model: Model) -> str:
-    """A model has no name, so it goes by its ops: products first, and then the commonest."""
+    """A model with no name goes by its ops: products first, and then the commonest."""
+    if model.name:
+        return model.name
     counts = collections.Counter(node.op for node in model._nodes.values() if node.args and node.op not in VIEWS)
     named = sorted(counts, key=lambda op: (not re.search("matmul|conv|attention|softmax", op), -counts[op]))[
         :_OPS_NAMED

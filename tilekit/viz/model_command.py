@@ -32,9 +32,7 @@ def _decoder(args: argparse.Namespace) -> Model:
         )
     step: dict[str, Any] = {"batch": 1, "tokens": 1} | ({"context": _CONTEXT} if args.tokens is None else {})
     step |= {name: getattr(args, name) for name in _STEP if getattr(args, name) is not None}
-    model = llm(args.path, **step)
-    print(f"One step of {args.path}, with {', '.join(f'{name} {value}' for name, value in step.items())}")
-    return model
+    return llm(args.path, **step)
 
 
 def _graph(args: argparse.Namespace, suffix: str) -> Model:

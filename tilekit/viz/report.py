@@ -17,7 +17,10 @@ from tilekit.viz.captions import subject
 from tilekit.viz.reprs import bold, paragraph, text, to_html
 
 _FOR_AN_OP: tuple[Any, ...] = (plot.graph, plot.buffers, plot.timeline, plot.breakdown, plot.roofline, plot.split)
-_FOR_A_MODEL = (*(functools.partial(plot.breakdown, by=by) for by in (*GROUPINGS, "pipe")), plot.roofline)
+_FOR_A_MODEL: tuple[Any, ...] = (
+    *(functools.partial(plot.breakdown, by=by) for by in (*GROUPINGS, "pipe")),
+    plot.roofline,
+)
 
 
 def write_report(plan: Plan | ModelPlan, path: PathLike) -> Path:

@@ -192,8 +192,10 @@ def _model_plan(plan: ModelPlan) -> list[Markup]:
     found, count = summary.groups(plan), len(plan.graph)
     rows = (row(each.name, each.time_us / plan.time_us, str(each.count), each.about) for each in found)
     kernels = table(["kernel", "time", "share", "runs", "op"], rows)
-    title = paragraph(bold(f"A model in {count:,} kernel{'s' * (count != 1)}"), f" on {plan.chip}")
-    head = [title, headline(plan), *([paragraph(summary.misfit(plan), style=f"color:{ALARM}")] * (not plan.fits))]
+    title = paragraph(
+        bold(f"{plan.model.name or 'A model'} in {count:,} kernel{'s' * (count != 1)}"), f" on {plan.chip}"
+    )
+    head = [title, headline(plan), *([paragraph(summary.misfit(plan), style=ALARM_TEXT)] * (not plan.fits))]
     if count <= _FEW_KERNELS:
         return [*head, kernels]
     kinds = table(["kind", "time", "share"], (row(*each) for each in summary.shares(plan, "kind").items()))

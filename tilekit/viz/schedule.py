@@ -12,7 +12,6 @@ from tilekit import api
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import PIPES
 from tilekit.hardware.dtypes import itemsize
-from tilekit.hardware.sizes import size_text
 from tilekit.kernel.expr import product, value
 from tilekit.kernel.primitives.vector import REPEAT_BYTES
 from tilekit.model.plan import ModelPlan
@@ -20,7 +19,7 @@ from tilekit.model.summary import groups
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import core_numbers
 from tilekit.viz import theme
-from tilekit.viz.captions import backing, distinct_names, prediction, subject, time_text
+from tilekit.viz.captions import backing, distinct_names, subject, time_text
 from tilekit.viz.theme import GREY, INK, PIPE_COLOURS, Spec, axis, categories, figure, safe, spec
 
 MAX_BARS = 600  # on one pipe; more are summed into bins

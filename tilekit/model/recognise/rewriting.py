@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,4 +78,4 @@ def rewritten(model: Model, matchers: Mapping[str, Sequence[Matcher]]) -> Model:
                 renamed[node.name] = found.name
                 b.uses[found.name] += b.uses[node.name]
                 break
-    return finish(b, model.inputs, [renamed.get(name, name) for name in model.outputs])
+    return replace(finish(b, model.inputs, [renamed.get(name, name) for name in model.outputs]), name=model.name)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import os
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tilekit.errors import TilekitError, unknown, whole
@@ -75,7 +78,16 @@ def llm(
     request = Request(whole("batch", batch, 1, 2**24), tokens, context, kind, *_quantisation(keys, quant, kind), tp, ep)
     shard = Shard(sizes, request)
     logits = _step(shard)
-    return finish(shard, [name for name, node in shard.nodes.items() if node.op == "input"], [logits.name])
+    model = finish(shard, [name for name, node in shard.nodes.items() if node.op == "input"], [logits.name])
+    return dataclasses.replace(model, name=_name(config, keys, request))
+
+
+def _name(config: Any, keys: Mapping[str, Any], request: Request) -> str:
+    path = Path(config).absolute() if isinstance(config, str | os.PathLike) else Path(keys["model_type"])
+    step = [f"batch {request.batch:,}", f"{request.tokens:,} token{'s' * (request.tokens > 1)}"]
+    step += [f"context {request.context:,}"] * (request.context > request.tokens) + [request.quant or request.dtype]
+    step += [f"{name} {chips}" for name, chips in (("tp", request.tp), ("ep", request.ep)) if chips > 1]
+    return f"{path.parent.name if path.name == 'config.json' else path.name.removesuffix('.json')} ({', '.join(step)})"
 
 
 def _quantisation(keys: Mapping[str, Any], quant: Any, dtype: str) -> tuple[str | None, int]:

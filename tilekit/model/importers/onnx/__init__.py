@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,12 @@ def load(path: Any) -> Model:
     from tilekit.model.importers.onnx.reader import Reader, check_operators, real_inputs
 
     if isinstance(path, onnx.ModelProto):
-        proto, folder, path = path, Path(), "The model"
+        proto, folder, name, path = path, Path(), "", "The model"
     else:
         try:
             file = Path(os.path.expanduser(path))
-            proto, folder = onnx.load(file, format="protobuf", load_external_data=False), file.absolute().parent
+            proto = onnx.load(file, format="protobuf", load_external_data=False)
+            folder, name = file.absolute().parent, file.stem
         except (OSError, TypeError) as error:
             raise TilekitError(f"Cannot read the model {path!s:.200}: {error}. Check the path.") from error
         except DecodeError as error:
@@ -67,5 +69,5 @@ def load(path: Any) -> Model:
 
     inputs = {each.name: declared(each) for each in real_inputs(proto.graph)}
     if all(isinstance(size, int) for sizes, _ in inputs.values() for size in sizes):
-        return build([tuple(sizes) for sizes, _ in inputs.values()])
-    return awaiting_sizes(inputs, [declared(each) for each in proto.graph.output], build)
+        return replace(build([tuple(sizes) for sizes, _ in inputs.values()]), name=name)
+    return replace(awaiting_sizes(inputs, [declared(each) for each in proto.graph.output], build), name=name)

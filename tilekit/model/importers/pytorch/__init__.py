@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -45,6 +46,8 @@ def from_torch(source: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> 
             name for name in program.graph_signature.user_outputs if isinstance(examples.get(name), torch.Tensor)
         ]
         model = awaiting_sizes({name: declared(name) for name in tensors}, [declared(name) for name in results], build)
+    if isinstance(source, torch.nn.Module):
+        model = dataclasses.replace(model, name=type(source).__name__)
     if not is_program or not (inputs or named):
         return model
     return model.bind(*inputs, *(named[name] for name in model.inputs[len(inputs) :] if name in named))
