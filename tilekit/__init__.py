@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from tilekit import ops
 from tilekit._version import __version__
-from tilekit.api import check, execute, explain, explore, fit, load, pareto, simulate, solve, timeline
+from tilekit.api import check, execute, explain, explore, fit, load, pareto, simulate, solve, timeline, verify
 from tilekit.errors import TilekitError, unknown
 from tilekit.export import export  # not lazy, or the package would take the name of the function
 from tilekit.hardware.catalog import chip
 from tilekit.hardware.chip import Chip
 from tilekit.kernel.buffer import Buffer, Param
 from tilekit.kernel.builder import Builder
+from tilekit.kernel.primitives import Primitive
+from tilekit.kernel.tile import Span
 from tilekit.lowering.op import Op
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report
@@ -64,8 +66,10 @@ __all__ = [
     "Op",
     "Param",
     "Plan",
+    "Primitive",
     "Report",
     "SearchSpace",
+    "Span",
     "Tensor",
     "TilekitError",
     "__version__",
@@ -96,6 +100,7 @@ __all__ = [
     "timeline",
     "trace",
     "validate",
+    "verify",
 ]
 
 

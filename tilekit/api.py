@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from tilekit.errors import TilekitError
+from tilekit.errors import TilekitError, whole
 from tilekit.files import PathLike, read_document
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Budget
 from tilekit.kernel.buffer import Buffer
+from tilekit.kernel.primitives import Primitive
+from tilekit.kernel.serialize import MissingPrimitive
 from tilekit.lowering.op import Op
 from tilekit.model import questions, running
 from tilekit.model.lowering import solve_model
@@ -21,7 +23,8 @@ from tilekit.sim import execute as executing
 from tilekit.sim import fit as fitting
 from tilekit.sim import results
 from tilekit.sim import timeline as events
-from tilekit.sim.plan import FORMAT_VERSION, Plan, plan_from
+from tilekit.sim import verify as verifying
+from tilekit.sim.plan import FORMAT_VERSION, Plan
 from tilekit.sim.report import Report
 from tilekit.sim.setting import L2State, Setting, setting_for
 from tilekit.solvers import check as checking
@@ -29,6 +32,7 @@ from tilekit.solvers import explain as explaining
 from tilekit.solvers import explore as exploring
 from tilekit.solvers import pareto as fronts
 from tilekit.solvers import solve as solving
+from tilekit.solvers.loading import plan_from
 from tilekit.solvers.space import spaces_for
 
 if TYPE_CHECKING:
@@ -45,9 +49,10 @@ def solve(
     fix: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
     l2_state: L2State = "cold",
-    objective: str = "time",
+    objective: solving.Objective = "time",
     method: solving.Method = "exact",
     fuse: bool = True,
+    best: int | None = None,
 ) -> Any:
     """The best tiling of an op, or of each kernel of a model.
 
@@ -61,12 +66,15 @@ def solve(
         For any on-chip memory, a size or "usable", "reported" or "physical".
     l2_state : "cold", "warm" or mapping
         Whether the inputs start in L2, as far as they fit, or the share of each input that does.
-    objective : {"time", "traffic", "memory"}
+    objective : {"time", "traffic", "memory"} or callable
         Predicted time, bytes between GM and the cores, or on-chip bytes. Ties on bytes go to the faster tiling.
-    method : {"exact", "exhaustive", "greedy"} or callable
+        A callable is given a DataFrame of `SearchSpace.features`, and returns a cost for each row.
+    method : {"exact", "exhaustive", "greedy", "random", "anneal"} or callable
         A callable is given a `SearchSpace`.
     fuse : bool
         For a model, whether to fuse ops where the simulator says that it pays.
+    best : int, optional
+        For an op, give a list of up to this many plans whose objectives differ, the best first.
 
     Returns
     -------
@@ -81,6 +89,10 @@ def solve(
     ('whole_row', True)
     """
     setting = setting_for(chip, budget, l2_state)
+    if isinstance(op_or_model, Model) and (best is not None or callable(objective)):
+        raise TilekitError("best= and an objective of your own are for one op. Solve a kernel's plan.op with them.")
+    if best is not None:
+        return solving.best_few(op_or_model, setting, whole("best", best, 1, 1000), fix, objective, method)
     if cached := solve_cache.get():
         return cached(_solve, op_or_model, setting, fix=fix, objective=objective, method=method, fuse=bool(fuse))
     return _solve(op_or_model, setting, fix, objective, method, bool(fuse))
@@ -90,7 +102,7 @@ def _solve(
     op_or_model: Any,
     setting: Setting,
     fix: Mapping[str, Any] | None,
-    objective: str,
+    objective: Any,
     method: solving.Method,
     fuse: bool,
 ) -> Any:
@@ -114,6 +126,18 @@ def check(op: Op, chip: ChipLike, tiling: Mapping[str, Any], *, budget: Budget |
     """
     setting = setting_for(chip, budget)
     return checking.check(spaces_for(op, setting, tiling), spaces_for(op, setting, {}))
+
+
+def verify(plan: Plan) -> list[str]:
+    """What a plan does that its chip's instruction tables do not allow. The list is empty if it can run.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> tk.verify(tk.solve(tk.ops.tanh((3, 5), "float16"), "310P3"))
+    []
+    """
+    return verifying.verify(_plan(plan))
 
 
 def fit(buffers: Iterable[Buffer], chip: ChipLike, *, budget: Budget | None = None) -> Report:
@@ -141,15 +165,15 @@ def explore(
     l2_state: L2State = "cold",
     **ranges: Any,
 ) -> xr.Dataset:
-    """The closed-form estimate over a grid of tilings, with one dimension for each of `ranges`.
+    """The best tiling at each point of a grid, with one dimension for each of `ranges`.
 
-    Keys that are neither fixed nor ranged follow the best plan, and shrink at points where that would not fit.
+    Keys that are neither fixed nor ranged are searched, for all points together.
 
     Returns
     -------
     xarray.Dataset
-        ``feasible``, ``time_us`` (a lower bound on the scheduled time, and close to it when copies are
-        double-buffered), ``traffic_bytes``, ``peak_bytes`` and ``capacity_bytes``.
+        ``feasible``, ``time_us``, its ``gap``, ``traffic_bytes``, ``peak_bytes`` and ``capacity_bytes``. Where over
+        10,000 whole tilings fit, ``time_us`` is their closed form, a lower bound, and its ``attrs`` say so.
 
     Examples
     --------
@@ -285,8 +309,11 @@ def execute(plan: Any, /, *inputs: Any, **named_inputs: Any) -> xr.Dataset:
     return executing.execute(_plan(plan), inputs, named_inputs)
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike, *, primitives: Iterable[type[Primitive]] = ()) -> Any:
     """A plan that ``plan.save(path)`` wrote. The file is data, and loading it runs none of it.
+
+    Its time and gap are the installed model's, and ``saved_time_us`` is the file's. A plan that uses `primitives` of
+    your own needs their classes.
 
     Examples
     --------
@@ -298,8 +325,10 @@ def load(path: PathLike) -> Any:
     """
     kind, record = read_document(path, {"plan": FORMAT_VERSION, "model_plan": MODEL_FORMAT_VERSION})
     try:
-        plan = plan_from(record, path) if kind == "plan" else model_plan_from(record, path)
+        plan = plan_from(record, path, tuple(primitives)) if kind == "plan" else model_plan_from(record, path)
         simulate(plan)  # so that a damaged graph is found now
+    except MissingPrimitive as error:
+        raise TilekitError(f"Cannot open the plan in {path}. {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else repr(error)
         raise TilekitError(f"The plan in {path} is damaged or was edited: {cause!s:.400} Solve it again.") from error

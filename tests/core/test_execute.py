@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import tilekit as tk
-from tilekit.kernel.graph import assemble
 
 from problems import noise, softmax
 
 
 def with_stages(plan, change):
-    return dataclasses.replace(plan, _kernel=assemble(list(map(change, plan._kernel.stages)), plan._kernel.parts))
+    return dataclasses.replace(plan, _kernel=plan._kernel.replace(list(map(change, plan._kernel.stages))))
 
 
 def test_overlapping_buffers_corrupt_the_result():

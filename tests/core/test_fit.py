@@ -87,7 +87,7 @@ def test_field_case_7_peak_use_follows_lifetimes():
             [Buffer(f"t{n}", "UB", 8192, "float32", live=live(n)) for n in range(17)], "950PR", budget=PHYSICAL
         )
 
-    assert tiles(lambda n: None).needed["UB"] == 17 * 32_768 and tiles(lambda n: None).available["UB"] == 253_952
+    assert tiles(lambda n: None).needed["UB"] == 17 * 32_768 and tiles(lambda n: None).available["UB"] == 262_144
     assert tiles(lambda n: (n, n + 1)).needed["UB"] == 2 * 32_768
 
 

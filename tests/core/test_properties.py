@@ -36,6 +36,9 @@ def assert_events_are_in_order(plan, run):
         )
     first = events.groupby("stage").agg(start=("start_us", "min"), end=("end_us", "min"))
     for writer, reader, edge in plan.graph.edges(data=True):
+        in_one_phase = plan.graph.nodes[writer]["phase"] == plan.graph.nodes[reader]["phase"]
+        if in_one_phase and edge["buffer"] not in (each.name for each in plan.buffers):
+            continue  # stores to different parts of one tensor
         if {writer, reader} <= set(first.index) and sum(
             e["buffer"] == edge["buffer"] for *_, e in plan.graph.in_edges(reader, data=True)
         ) == 1:
@@ -55,6 +58,7 @@ def test_any_legal_tiling(family, examples):
         plan = random_plan(data, problem.op, chip)
         run, result = tk.simulate(plan), tk.execute(plan, **problem.inputs)
         assert_matches(result, problem)
+        assert tk.verify(plan) == []
         assert_buffers_are_apart(plan)
         assert_events_are_in_order(plan, run)
         assert run.bound_us <= run.time_us * (1 + 1e-9) and float(run.time_us) == pytest.approx(plan.time_us)
@@ -91,7 +95,8 @@ def test_exact_search_equals_exhaustive_search(family, examples):
 def test_a_larger_budget_is_never_slower_beyond_the_gap(family, data):
     op = data.draw(FAMILIES[family]()).op
     memory, size = "L1" if family == "matmul" else "UB", data.draw(st.integers(24, 90)) * 1024
-    small, large = (tk.solve(op, "910B1", budget={memory: each}) for each in (size, 2 * size))
+    chip = "950PR" if family == "quantised" else "910B1"  # which has float8
+    small, large = (tk.solve(op, chip, budget={memory: each}) for each in (size, 2 * size))
     assert large.time_us <= small.time_us * (1 + large.gap + 1e-9)
 
 

@@ -52,6 +52,10 @@ def test_a_traced_function_keeps_its_values(name, chip):
     function, shapes, kernels = MODELS[name]
     arrays = [noise(shape, F32, seed) for seed, shape in enumerate(shapes)]
     model, wanted = tk.trace(function, *arrays), function(*arrays)
+    if chip == "310P3" and any(node["op"] == "matmul" for node in model.graph.nodes.values()):
+        with pytest.raises(tk.TilekitError, match="no cube instruction for float32"):
+            tk.solve(model, chip)
+        return
     plans = [tk.solve(model, chip, fuse=fuse) for fuse in (True, False)[: 1 + (chip == "910B1")]]
     for outputs in (model.evaluate(*arrays), *(list(tk.execute(plan, *arrays).values()) for plan in plans)):
         for got, each in zip(outputs, wanted if isinstance(wanted, tuple) else [wanted], strict=True):

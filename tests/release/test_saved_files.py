@@ -16,7 +16,8 @@ SAVED = Path(__file__).with_name("saved")
 
 def test_a_plan_opens_and_runs():
     plan, record = tk.load(SAVED / "plan_1.json"), json.loads((SAVED / "plan_1.json").read_text())
-    assert (plan.tiling, plan.time_us) == (record["tiling"], record["time_us"]) and tk.simulate(plan).time_us > 0
+    assert (plan.tiling, plan.saved_time_us) == (record["tiling"], record["time_us"])
+    assert plan.time_us == tk.simulate(plan).time_us and plan.chip.timing == tk.chip(plan.chip.name).timing
     a, b, bias = noise((100, 200), "int8"), noise((200, 60), "int8", 1), noise(60, "int32", 2)
     np.testing.assert_array_equal(tk.execute(plan, a, b, bias).c, a.astype(int) @ b + bias)
 

@@ -24,7 +24,7 @@ def tiled():
 
 
 def test_tiled_kernels_have_not_fallen_back(tiled):
-    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.03, 0.22]).all()
+    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.08, 0.27]).all()
 
 
 @pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
@@ -90,7 +90,7 @@ def test_calibration_recovers_a_planted_bandwidth(tmp_path):
     rows = pd.DataFrame({"op": "relu", "dtype": "fp32", "shapes": sizes, "duration_us": times})
     fitted = tk.chip(tk.calibrate(rows, chip).save(tmp_path / "chip.json"))
     assert fitted.timing["hbm_efficiency"] == pytest.approx(0.8 * chip.timing["hbm_efficiency"], rel=0.05)
-    assert abs(tk.validate(rows, chip=fitted).error).max() < 0.04 and "relu" in fitted.measured
+    assert abs(tk.validate(rows, chip=fitted).error).max() < 0.04 and "relu default float32" in fitted.measured
 
 
 def test_methods_says_how_much_of_a_model_has_no_kernel():

@@ -220,7 +220,8 @@ def test_the_vendors_split_k_kernels_keep_their_chunks_and_busy_cores():
     fixes = [
         case(row | {"family": each}).fix for each in ("base", "deterministic_split_k", "single_core_split_k_mode2")
     ]
-    assert [(fix["single_k"], fix["cores"]) for fix in fixes] == [(4096, 20), (384, 11), (384, 2)]
+    assert [(fix["single_k"], fix.get("k_parts")) for fix in fixes] == [(4096, None), (384, 11), (384, None)]
+    assert [fix.get("variant") for fix in fixes[1:]] == ["deterministic_split_k", "single_core_split_k"]
 
 
 def test_a_quantised_tiling_counts_fractals():

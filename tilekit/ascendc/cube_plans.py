@@ -135,7 +135,7 @@ def _leanest(problem: CubeProblem) -> dict[str, int]:
     return dict.fromkeys(KEY_OF_FIELD, 1) | bases | whole | problem.fixed
 
 
-def completed(problem: CubeProblem, chosen: Mapping[str, Term]) -> dict[str, Term]:
+def completed(problem: CubeProblem, chosen: Mapping[str, Term]) -> dict[str, Any]:
     """All the fields, from the chosen ones."""
     cores = minimum(cube_rules.blocks(problem, chosen), problem.cores)
     given = dict(zip(("M", "N", "Ka", "Kb"), problem.stored), isBias=int(bool(problem.bias_dtype)), usedCoreNum=cores)

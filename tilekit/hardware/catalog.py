@@ -69,7 +69,7 @@ def restore(record: Mapping[str, Any], origin: PathLike) -> Chip:
         hash(saved)  # which fails if a parameter is a list
     except (TypeError, KeyError, AttributeError) as error:
         raise TilekitError(f"The chip in {origin} is damaged ({error!r:.200}). Save it again.") from error
-    timing, sources = _timing(saved.arch)
+    timing, sources = _timing(saved.arch, saved.name)
     added = {name: sources[name] for name in timing if name not in saved.timing}
     whole = dataclasses.replace(
         saved,
@@ -87,13 +87,13 @@ def restore(record: Mapping[str, Any], origin: PathLike) -> Chip:
 def has_shipped_timing(record: Mapping[str, Any]) -> bool:
     """Whether a chip's record holds the timing parameters of the release that wrote it, and none of a user's."""
     if "digest" in record:
-        return record["timing"] == _timing(record["arch"])[0]
+        return record["timing"] == _timing(record["arch"], record["name"])[0]
     return digest(record["timing"]) == data_file("version_1_digests")["timing"].get(str(record["arch"]))
 
 
 def refitted(saved: Chip) -> Chip:
     """The chip with the installed timing parameters in place of an earlier release's, unless its file was edited."""
-    timing, sources = _timing(saved.arch)
+    timing, sources = _timing(saved.arch, saved.name)
     if saved.name.endswith(_EDITED) or saved.timing == timing:
         return saved
     today = dataclasses.replace(saved, timing=FrozenDict(timing), sources=FrozenDict(saved.sources | sources))
@@ -146,8 +146,8 @@ def _from_platform_file(path: str) -> Chip:
     return read if dataclasses.replace(read, sources=known.sources) == known else _edited(read)
 
 
-def _timing(arch: int) -> tuple[dict[str, float], dict[str, str]]:
-    """The family's timing figures and their sources."""
+def _timing(arch: int, chip_name: str) -> tuple[dict[str, float], dict[str, str]]:
+    """The family's timing parameters and their sources. Some, such as the links, differ by the start of the name."""
     donor = family(arch)["timing_of"]
     fitted = data_file("fitted").get(donor, {}).get("timing", {})
     values, sources = {}, {}
@@ -157,6 +157,9 @@ def _timing(arch: int) -> tuple[dict[str, float], dict[str, str]]:
         sources[name] = "fitted to published kernel timings" if name in fitted else source
         if donor != str(arch):
             sources[name] = f"assumed: as on architecture {donor}"
+        for prefix, own in figure.get("chips", {}).items():
+            if chip_name.startswith(prefix):
+                values[name], sources[name] = own
     return values, sources
 
 
@@ -165,7 +168,7 @@ def _assemble(name: str, arch: int, figures: Mapping[str, Any], sources: Mapping
     fallback = {"BT": 0} | shared["assumed"] | shared.get("assumed_for", {}).get(name, {})
     missing = {key: "assumed: no source was found" for key in fallback if key not in figures and key != "BT"}
     figures = fallback | dict(figures)
-    timing, timing_sources = _timing(arch)
+    timing, timing_sources = _timing(arch, name)
     checked = data_file("fitted").get(str(arch), {}).get("measured", {})
     return Chip(
         name=name,

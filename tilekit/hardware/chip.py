@@ -158,10 +158,12 @@ class Chip(Shown):
         clock_mhz: float | None = None,
         hbm_gb_s: float | None = None,
         l2_gb_s: float | None = None,
+        **timing: float,
     ) -> Chip:
         """A what-if chip, named after its changes.
 
-        Sizes are physical and the reserves stay. Vector cores keep their ratio to cube cores unless given.
+        Sizes are physical and the reserves stay. Vector cores keep their ratio to cube cores unless given. Any
+        parameter in `timing` may be given by its name too.
 
         Examples
         --------
@@ -177,11 +179,14 @@ class Chip(Shown):
         given: dict[str, Any] = {key: whole(key, n, 0, MAX_CORES) for key, n in counts.items() if n is not None}
         given |= {"clock_mhz": clock_mhz, "hbm_gb_s": hbm_gb_s, "l2_gb_s": l2_gb_s}
         fields = {key: value for key, value in given.items() if value is not None and value != getattr(self, key)}
-        if not sizes and not fields:
+        for key in timing.keys() - self.timing.keys():
+            raise unknown("parameter of a chip", key, [*map(str.lower, asked), *counts, *given, *self.timing])
+        timing = {key: value for key, value in timing.items() if value != self.timing[key]}
+        if not sizes and not fields and not timing:
             return dataclasses.replace(self, name=str(name or self.name))
         changes = [f"{key.lower()}={size_text(size) if size % 1024 == 0 else size}" for key, size in sizes.items()]
-        changes += [f"{key}={value}" for key, value in fields.items()]
-        sources = self.sources | dict.fromkeys([*sizes, *fields], "what-if")
+        changes += [f"{key}={value}" for key, value in (fields | timing).items()]
+        sources = self.sources | dict.fromkeys([*sizes, *fields, *timing], "what-if")
         if "cube_cores" in fields and vector_cores is None:
             scaled = round(self.vector_cores * fields["cube_cores"] / self.cube_cores)
             fields["vector_cores"] = max(int(self.split), scaled)
@@ -191,6 +196,7 @@ class Chip(Shown):
             self,
             name=str(name or f"{self.name}[{', '.join(changes)}]"),
             memory=memory,
+            timing=FrozenDict(self.timing | timing),
             paths=FrozenDict(paths | ({"L1>BT": "MTE1"} if memory["BT"] else {})),
             sources=FrozenDict(sources),
             measured=(),

@@ -81,11 +81,25 @@ class InstructionSet:
         """Every kind of copy on a path."""
         return [transfer for (own, _), transfer in self.transfers.items() if own == path]
 
+    def converts(self, path: str, source: str, target: str, scaled: bool = False) -> bool:
+        """Whether a copy along the path turns one dtype into the other. To a float, a scale may as well be 1."""
+        if source == target and not scaled:
+            return path != "L0C>L1" or any(each.carries(source) for each in self.along(path))
+        with_scale = scaled or "float" in target
+        return any(
+            ((source, target) in each.scaled and with_scale) or ((source, target) in each.plain and not scaled)
+            for each in self.along(path)
+        )
+
+    def adds(self, path: str, dtype: str) -> bool:
+        """Whether a copy along the path can add to what GM holds."""
+        return any(dtype in each.atomic for each in self.along(path))
+
     def refusal(self, lacked: str, test: Callable[[InstructionSet], bool], advice: str = "") -> Unsupported:
         """The error for something that this architecture lacks, with the chips for which `test` holds."""
         others = [each.chips for each in map(instruction_set, map(int, data_file("families"))) if test(each)]
         elsewhere = f"These chips have it: {', '.join(others)}." if others else "No chip has it."
-        return Unsupported(f"The {self.chips} has no {lacked}. {elsewhere} {advice}".strip())
+        return Unsupported(f"There is no {lacked} on the {self.chips}. {elsewhere} {advice}".strip())
 
     def multiply(self, a: str, b: str, mode: str = "plain") -> Multiply:
         """The cube instruction for these operands, or a refusal."""
@@ -117,7 +131,9 @@ def instruction_set(arch: int) -> InstructionSet:
 
     def rows(table: str) -> list[dict[str, str]]:
         with (DATA / "isa" / f"{table}.csv").open(encoding="utf-8") as file:
-            return [row for row in csv.DictReader(file) if row["arch"] == str(arch) and row["supported"] in _OFFERED]
+            own = [row for row in csv.DictReader(file) if row["arch"] == str(arch)]
+        needed = (*facts["paths"], "L1>BT") if table == "paths" else ()
+        return [row for row in own if row["supported"] in _OFFERED or f"{row.get('from')}>{row.get('to')}" in needed]
 
     cube = {
         (row["mode"], row["a_dtype"], row["b_dtype"]): Multiply(
@@ -150,4 +166,5 @@ def _transfer(row: dict[str, str]) -> Transfer:
                 scaled.add((source, target))
             if not all(takes_scale):
                 plain.add((source, target))
-    return Transfer(_listed(row["dtypes"]), frozenset(plain), frozenset(scaled), _listed(row["atomic_add_dtypes"]))
+    dtypes = _listed(row["dtypes"] if row["supported"] in _OFFERED else "b8;b16;b32")
+    return Transfer(dtypes, frozenset(plain), frozenset(scaled), _listed(row["atomic_add_dtypes"]))

@@ -8,8 +8,9 @@ from typing import Any
 
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware.chip import FRACTAL, ON_CHIP, memory_name
-from tilekit.hardware.dtypes import BLOCK_BYTES, dtype_name, itemsize
+from tilekit.hardware.dtypes import BLOCK_BYTES, dtype_name, per_block
 from tilekit.kernel.expr import Expr, Term, product, up, var
+from tilekit.kernel.ir import bytes_of
 
 MAX_RANK = 16
 
@@ -56,7 +57,7 @@ class Buffer:
         By default it is always live.
     fractal : (int, int), optional
         The block that the last two axes are padded to. By default rows are padded to 32 bytes, and matrices in
-        L1 and L0 to the cube's blocks; in L1 either axis is taken as a possible K.
+        L1 and L0 to the cube's blocks; in L1 either axis is taken as a possible K. ``(1, 1)`` packs rows end to end.
 
     Examples
     --------
@@ -97,7 +98,7 @@ class Buffer:
     @functools.cached_property
     def units(self) -> tuple[int, ...]:
         """The multiple that each axis is padded to."""
-        block = BLOCK_BYTES // itemsize(self.dtype)
+        block = per_block(self.dtype)
         last_two = self.fractal or {
             "L1": (max(FRACTAL, block), block),
             "L0A": (FRACTAL, block),
@@ -114,4 +115,5 @@ class Buffer:
     @functools.cached_property
     def bytes(self) -> Term:
         """The bytes of one copy, padding included."""
-        return product(self.padded_shape) * itemsize(self.dtype)
+        size = bytes_of(product(self.padded_shape), self.dtype)
+        return up(size, BLOCK_BYTES) if self.units[-1] % per_block(self.dtype) else size

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilekit.errors import TilekitError, unknown, whole
-from tilekit.hardware.chip import ON_CHIP, Chip, memory_name
-from tilekit.hardware.dtypes import BLOCK_BYTES, dtype_name, itemsize, widened
-from tilekit.kernel.buffer import shape_of
-from tilekit.kernel.draft import MAX_VALUE, Draft, MissingPath, ladder, option
-from tilekit.kernel.expr import Expr, Term, ceildiv, minimum, where
-from tilekit.kernel.formula import REDUCTIONS, Arithmetic, Formula, constant, symbol, walk
-from tilekit.kernel.ir import LANE, Key, Phase, Tensor
-from tilekit.kernel.primitives import Clear, Copy, Mmad, Vector
-from tilekit.kernel.primitives.vector import shapes_of
+from tilekit.hardware.chip import ON_CHIP, PIPES, memory_name
+from tilekit.hardware.dtypes import widened
+from tilekit.hardware.isa import Unsupported
+from tilekit.kernel.declarations import Declarations
+from tilekit.kernel.draft import sub_cores_of
+from tilekit.kernel.expr import Term, ceildiv, minimum, where
+from tilekit.kernel.formula import Arithmetic, Formula, constant, symbol, walk
+from tilekit.kernel.ir import NEW_AXIS, SUB_CORE, SWIZZLES, Phase
+from tilekit.kernel.primitives import Clear, Copy, Img2col, Mmad, Primitive, Vector
+from tilekit.kernel.shapes import Index, shapes_of, without_means, without_slices
 from tilekit.kernel.tile import ONE, Span, Tile
+from tilekit.kernel.transforms import Interchange, Lookahead, Passes, Preload, SpaceRule, Stagger
+
+Pair = tuple[int, int]
 
 
-class Builder:
+class Builder(Declarations):
     """Describes one variant of an op on one chip. `tilekit.Op` passes one to your function.
 
     Your function runs once, on symbols: ``with k.loop(...)`` records a loop, and does not repeat its body.
@@ -28,6 +33,8 @@ class Builder:
     ----------
     chip : Chip
     variant : str
+    cores, round : expression
+        The key ``cores``, and which repeat of a `deal` is running.
 
     Examples
     --------
@@ -36,63 +43,39 @@ class Builder:
     ...     x, y = k.input("x", (100, 64), "float32"), k.output("y", (100, 64), "float32")
     ...     with k.deal((100, k.param("tile_rows", 100))) as (rows,):
     ...         tile = k.copy(x[rows], "UB")
-    ...         k.copy(k.vector(tile - tile.sum() / 64), y[rows])
+    ...         k.copy(k.vector(tile - tile.mean()), y[rows])
     >>> plan = tk.solve(tk.Op("centre", centre), "910B1")
     >>> float(tk.execute(plan, np.ones((100, 64))).y.max())
     0.0
     """
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self.chip: Chip = draft.chip
-        self.variant: str = draft.variant
-
-    def input(self, name: str, shape: Any, dtype: Any, *, part: Any = None, layout: str = "ND") -> Tile:
-        """An input in GM. With `part`, only that leading part is used. `layout` is "ND" or "NZ"."""
-        return self._tensor(name, "input", shape, dtype, part, layout)
-
-    def output(self, name: str, shape: Any, dtype: Any, *, part: Any = None, layout: str = "ND") -> Tile:
-        """An output in GM. With `part`, only that leading part is computed and returned."""
-        return self._tensor(name, "output", shape, dtype, part, layout)
-
-    def workspace(self, name: str, shape: Any, dtype: Any, *, part: Any = None) -> Tile:
-        """A tensor in GM that carries data from one `deal` to a later one. With `part`, that much is used at a time."""
-        return self._tensor(name, "workspace", shape, dtype, part, "ND")
-
-    def param(self, name: str, sizes: int | Sequence[int], *, multiple: int = 1) -> Expr:
-        """A tile parameter, for the solver to choose.
-
-        `sizes` lists the values to search. A number stands for a ladder of multiples of `multiple` up to it.
-        """
-        multiple = whole("multiple", multiple)
-        if hasattr(sizes, "__len__") and len(sizes):  # type: ignore[arg-type]
-            options = tuple(sorted({whole(f"Each value of {name}", size, 0) for size in sizes}))  # type: ignore[union-attr]
-            key = Key(name, options, option(name), MAX_VALUE, options[0], options[-1], multiple)
-        else:
-            rungs = ladder(ceildiv(whole(f"The largest {name}", sizes), multiple))
-            key = Key(name, rungs, option(name) * multiple, MAX_VALUE, multiple, MAX_VALUE, multiple)
-        return self._draft.add_key(key)
-
-    def require(self, holds: Term, message: str) -> None:
-        """Allow only tilings for which a comparison of parameters holds."""
-        self._draft.add_rule(holds, message)
-
     @contextlib.contextmanager
     def deal(
-        self, *axes: tuple[Term, Term], band: tuple[int, Term] = (0, 1), repeat: Term = 1
+        self,
+        *axes: tuple[Term | Sequence[int], Term],
+        band: tuple[int, Term] = (0, 1),
+        swizzle: str | Term = "banded",
+        repeat: Term = 1,
     ) -> Iterator[tuple[Span, ...]]:
         """Cut each (extent, tile size) into tiles, and deal the jobs to the cores. Gives one span per axis.
 
-        All cores meet at a barrier when it ends. Jobs go in row-major order, or with ``band=(axis, n)`` take `n`
-        tiles of that axis together, which changes what L2 holds. `repeat` runs it that many times, possibly 0.
+        A list of lengths is a ragged extent: its groups lie end to end, no tile spans two, and a span's ``group``
+        says which it is in. All cores meet at a barrier when the jobs end. `repeat` runs them that many times,
+        possibly 0.
+
+        The order changes what L2 holds. With ``band=(axis, n)``, `swizzle` takes the tiles of that axis one at a time
+        ("row"), all together ("column") or `n` together ("banded"); "diagonal" also shifts each tile of a band to
+        another place along the last axis. It may be a key that numbers those four.
         """
         draft = self._draft
         if draft.in_phase or not axes or not all(isinstance(axis, tuple) and len(axis) == 2 for axis in axes):
             raise TilekitError("deal() takes pairs such as (rows, tile_rows), and cannot go inside another deal().")
+        if isinstance(swizzle, str) and swizzle not in SWIZZLES:
+            raise unknown("swizzle", swizzle, SWIZZLES)
         loops, spans = zip(*(draft.new_loop(*axis) for axis in axes))
-        draft.phases.append(
-            Phase(loops, 1, "vector", 1, repeat, whole("The banded axis", band[0], 0, len(axes) - 1), band[1])
-        )
+        order = SWIZZLES.index(swizzle) if isinstance(swizzle, str) else swizzle
+        banded = whole("The banded axis", band[0], 0, len(axes) - 1)
+        draft.phases.append(Phase(loops, 1, "vector", 1, repeat, banded, band[1], order))
         draft.in_phase = True
         yield spans
         draft.in_phase = False
@@ -100,6 +83,8 @@ class Builder:
     @contextlib.contextmanager
     def loop(self, extent: Span | Term, step: Term) -> Iterator[Span]:
         """Walk a span, or a whole axis of that length, `step` elements at a time on one core."""
+        if isinstance(extent, Sequence):
+            raise TilekitError("Only an axis of a deal() may be ragged.")
         loop, span = self._draft.new_loop(extent, step)
         self._draft.loops.append(loop)
         yield span
@@ -107,22 +92,52 @@ class Builder:
 
     def share(self, span: Span) -> Span:
         """The part of a span that each of a cube core's vector cores takes."""
-        lanes = max(1, self.chip.vector_cores // self.chip.cube_cores) if self.chip.split else 1
-        if lanes == 1:
+        count = sub_cores_of(self.chip)
+        if count == 1:
             return span
-        size = where(LANE, (span.size + (lanes - 1 - LANE)) // lanes, ceildiv(span.size, lanes))
-        before = LANE * (span.size // lanes) + minimum(LANE, span.size % lanes)
-        return Span(span.start + before, size, ceildiv(span.most, lanes))
+        size = where(SUB_CORE, (span.size + (count - 1 - SUB_CORE)) // count, ceildiv(span.size, count))
+        before = SUB_CORE * (span.size // count) + minimum(SUB_CORE, span.size % count)
+        return Span(span.start + before, size, ceildiv(span.upper, count), group=span.group, reach=span.reach)
+
+    def interchange(self, outer: Span, inner: Span, *, when: Term = 1) -> None:
+        """Walk two nested loops the other way round, for tilings where `when` holds."""
+        self._draft.transforms.append(Interchange(outer.loop, inner.loop, when))
+
+    def stagger(self, span: Span, *, when: Term = 1) -> None:
+        """Start each core at another trip of this span's loop, so that cores do not read one line at once."""
+        self._draft.transforms.append(Stagger(span.loop, when))
+
+    def preload(self, *, when: Term) -> None:
+        """Let the cube's loads after this point start while it is still on the last block, only where `when` holds.
+
+        Without this call they always may.
+        """
+        draft = self._draft
+        draft.transforms.append(Preload(len(draft.stages), len(draft.phases) - 1, tuple(draft.loops), when))
+
+    @contextlib.contextmanager
+    def lookahead(self, trips: Term) -> Iterator[None]:
+        """Run the stages inside, which end the enclosing loop, that many trips behind the rest of it.
+
+        So the cube can start its next tile while the vector cores work on this one. Buffers that carry a tile from
+        the rest of the loop to these stages get the copies that this takes.
+        """
+        draft = self._draft
+        if not draft.loops:
+            raise TilekitError("lookahead() goes inside a loop(), round its last stages.")
+        first = len(draft.stages)
+        yield
+        draft.transforms.append(Lookahead(draft.loops[-1].name, tuple(s.name for s in draft.stages[first:]), trips))
 
     def buffer(
         self,
         name: str,
         memory: str,
-        shape: Sequence[Span | Term],
+        shape: Sequence[Span | Term] | Span | Term,
         dtype: Any,
         *,
         copies: Term = 1,
-        fractal: tuple[int, int] | None = None,
+        fractal: Pair | None = None,
     ) -> Tile:
         """An empty buffer, for stages to write into. In "GM" it is a core's own ring, to pass tiles through."""
         sizes = shape if isinstance(shape, Sequence) else (shape,)
@@ -135,37 +150,63 @@ class Builder:
         *,
         copies: Term = 1,
         transpose: bool = False,
-        accumulate: bool = False,
+        accumulate: Term = False,
         bypass_l2: Term = 0,
         unit_flag: Term = 0,
+        scale: Tile | None = None,
     ) -> Tile:
         """Copy a tile into another, or into a new buffer in the memory that `target` names.
 
-        A copy is skipped while its buffer still holds the same slice. Only copies into L0A and L0B `transpose`,
-        only those to GM `accumulate`, and only those from L0C or into BT change the dtype.
+        A copy is skipped while its buffer still holds the same slice. Only copies into L0A and L0B transpose on the
+        way; elsewhere a transposed tile arrives as it was stored, and is still seen transposed. Only those to GM
+        `accumulate`. Those from L0C change the dtype, and may multiply each column by a `scale` in L1.
         """
         if not isinstance(source, Tile):
             raise TilekitError(f"copy() takes a tile, not {source!r:.60}. Compute a formula with vector() first.")
-        spans = source.spans[::-1] if transpose else source.spans
+        source = source.T if transpose else source
         if isinstance(target, str):
-            memory, stem = memory_name(target, (*ON_CHIP, "GM")), source.view.name
-            stem = stem.removesuffix(f"_{source.view.memory.lower()}")
-            dtype = widened(source.dtype) if memory == "BT" else source.dtype
-            target = self._draft.add_buffer(f"{stem}_{memory.lower()}", memory, spans, dtype, copies)
+            source, target, seen = self._landing(source, memory_name(target, (*ON_CHIP, "GM")), copies)
+        else:
+            seen = target
         start, end = source.view, target.view
-        path = f"{start.memory}>{end.memory}"
         name = f"{'store' if end.memory == 'GM' else 'load'}_{end.name}"
         about = f"Stage {name!r} copies {start.name!r} to {end.name!r}"
-        if path not in self.chip.paths:
-            raise MissingPath(f"{about}, but {self.chip} has no path {path}. It has {', '.join(self.chip.paths)}.")
-        if start.dtype != end.dtype and start.memory != "L0C" and end.memory != "BT":
-            raise TilekitError(f"{about}, but {path} cannot turn {start.dtype} into {end.dtype}. Use vector().")
-        if (transpose and end.memory not in ("L0A", "L0B")) or (accumulate and end.memory != "GM"):
+        pipe = self._pipe(about, source, target)
+        in_cube_order = "NZ" in (start.layout, end.layout) or end.memory in ("L0A", "L0B")
+        if (start.transposed != end.transposed and not in_cube_order) or (accumulate != 0 and end.memory != "GM"):
             raise TilekitError(f"{about}, but only copies into L0A or L0B transpose, and only those to GM accumulate.")
-        self._match(about, spans, target.spans)
-        pipe = self.chip.paths[path]
-        primitive = Copy(transpose, accumulate, True, bypass_l2, unit_flag if pipe == "FIXPIPE" else 0)
-        self._draft.add_stage(name, primitive, pipe, [source], [target])
+        if start.step[-1] > 1 or end.step[-1] > 1:
+            raise TilekitError(f"{about} with a stride along the last axis. Copy whole rows, and stride them in UB.")
+        if scale is not None and (start.memory, scale.view.memory) != ("L0C", "L1"):
+            raise TilekitError(f"{about}, but only a copy from L0C takes a scale, which lies in L1.")
+        self._match(about, source.spans, target.spans)
+        flag = unit_flag if pipe == "FIXPIPE" else 0
+        primitive = Copy(int(accumulate) if isinstance(accumulate, bool) else accumulate, True, bypass_l2, flag)
+        first = [tile for tile in (source.chosen_by, target.chosen_by, scale) if tile is not None]
+        self._draft.add_stage(name, primitive, pipe, [*first, source], [target])
+        return seen
+
+    def img2col(
+        self,
+        patch: Tile,
+        target: Tile,
+        window: Pair,
+        taps: Span,
+        *,
+        stride: Pair = (1, 1),
+        dilation: Pair = (1, 1),
+    ) -> Tile:
+        """Unfold the windows of a patch ``[..., channels, height, width]`` in L1 into a matrix.
+
+        In L0A, `target` has a row for each place of the window, and a column for each channel and each of `taps`,
+        which number the places within a window. In L0B it is the other way round.
+        """
+        name = f"load_{target.view.name}"
+        about = f"Stage {name!r} unfolds {patch.view.name!r} into {target.view.name!r}"
+        if patch.view.memory != "L1" or len(patch.spans) < 3 or target.view.memory not in ("L0A", "L0B"):
+            raise TilekitError(f"{about}, which must be a patch with channels in L1, and a matrix in L0A or L0B.")
+        primitive = Img2col(window, stride, dilation, taps.start, taps.size)
+        self._draft.add_stage(name, primitive, self._pipe(about, patch, target), [patch], [target])
         return target
 
     def accumulator(
@@ -176,24 +217,39 @@ class Builder:
         *,
         bias: Tile | None = None,
         copies: Term = 1,
+        within: Tile | None = None,
     ) -> Tile:
-        """A buffer in L0C for `mmad` to add to, starting at zero or at a `bias` row in BT."""
-        total = self._draft.add_buffer("acc", "L0C", [Span.of(rows), Span.of(cols)], dtype, copies)
+        """A block in L0C for `mmad` to add to, starting at zero or at a `bias` row in BT.
+
+        It is a new buffer, or takes its turn `within` one.
+        """
+        new = within is None
+        total = self.buffer("acc", "L0C", (rows, cols), dtype, copies=copies) if new else within.refill(rows, cols)  # type: ignore[union-attr]
         self._draft.add_stage(f"clear_{total.view.name}", Clear(), "CUBE", [] if bias is None else [bias], [total])
         return total
 
-    def mmad(self, total: Tile, a: Tile, b: Tile, *, accumulate: bool = True) -> None:
-        """``total += a @ b`` on the cube, or ``total = a @ b``, with `a` in L0A and `b` in L0B."""
+    def mmad(
+        self,
+        total: Tile,
+        a: Tile,
+        b: Tile,
+        *,
+        accumulate: bool = True,
+        hf32: bool = False,
+        scales: tuple[Tile, Tile] | None = None,
+    ) -> None:
+        """``total += a @ b`` on the cube, or ``total = a @ b``, with `a` in L0A and `b` in L0B.
+
+        `hf32` rounds float32 operands first. MX operands come with their `scales` in L1, one for each 32 of K.
+        """
         about = f"Stage 'mmad' multiplies {a.view.name!r} by {b.view.name!r} into {total.view.name!r}"
         if [(tile.view.memory, len(tile.spans)) for tile in (a, b, total)] != [("L0A", 2), ("L0B", 2), ("L0C", 2)]:
             raise TilekitError(f"{about}, which must be matrices in L0A, L0B and L0C. Copy them there through L1.")
-        if a.dtype != b.dtype or a.dtype not in self.chip.macs or total.dtype != accumulator_dtype(a.dtype):
-            raise TilekitError(
-                f"{about}, of {a.dtype}, {b.dtype} and {total.dtype}. The cube takes two operands of one of "
-                f"{', '.join(self.chip.macs)}, and adds floats in float32 and int8 in int32."
-            )
+        if any(tile.view.transposed for tile in (a, b, total)):
+            raise TilekitError(f"{about}, and the cube cannot transpose. Transpose a tile as you copy it from L1.")
         self._match(about, (a.spans[0], b.spans[1], a.spans[1]), (*total.spans, b.spans[0]))
-        self._draft.add_stage("mmad", Mmad(), "CUBE", [a, b, total][: 2 + accumulate], [total])
+        mode = "mx" if scales else "hf32" if hf32 else "plain"
+        self._draft.add_stage("mmad", Mmad(mode), "CUBE", [a, b, *(scales or ()), *[total] * accumulate], [total])
 
     def vector(
         self,
@@ -202,57 +258,89 @@ class Builder:
         *,
         name: str = "vector",
         copies: Term = 1,
-        passes: bool = False,
+        passes: bool | SpaceRule = False,
         scalar: bool = False,
     ) -> Tile:
-        """Compute a formula of tiles in UB, written with operators, NumPy's functions, ``.max()`` and ``.sum()``.
+        """Compute a formula of tiles in UB, written with operators and NumPy's functions.
 
         `out` is a tile to write into, or the dtype of a new one; by default that of the first operand.
-        With `passes`, the temporary space is the tile parameter ``tmp_bytes``, and rows take turns in it.
-        With `scalar`, it is an element-by-element loop on the scalar unit.
+        With `passes`, the temporary space is the tile parameter ``tmp_bytes``, and rows take turns in it. A function
+        of (rows, elements in a row's temporaries, bytes of an element) then gives the bytes for one row, and the
+        least and the most for the tile. With `scalar`, it is an element-by-element loop on the scalar unit.
         """
-        draft = self._draft
-        body, tiles = _numbered(formula if isinstance(formula, Arithmetic) else constant(formula))
+        given = formula if isinstance(formula, Arithmetic) else constant(formula)
+        body, tiles = _numbered(without_slices(given, lambda tile: len(tile.spans), _cut))
         if not tiles and not isinstance(out, Tile):
             raise TilekitError(f"Stage {name!r} has no operand to take its shape from. Give a buffer as out.")
-        shapes = shapes_of(body, [[_broadcasting(span) for span in tile.spans] for tile in tiles], ONE)
-        for step in body.steps:
-            if step.op in REDUCTIONS:
-                rank = len(shapes[id(step.args[0])])
-                whole(f"The axis that stage {name!r} reduces", step.detail, -rank, rank - 1)
+        shapes = shapes_of(body, [tuple(ONE if s.upper == 1 else s for s in tile.spans) for tile in tiles], ONE)
         if not isinstance(out, Tile):
-            out = draft.add_buffer(name, "UB", shapes[id(body)], tiles[0].dtype if out is None else out, copies)
+            out = self.buffer(name, "UB", shapes[id(body)], tiles[0].dtype if out is None else out, copies=copies)
         for tile in (*tiles, out):
-            view = tile.view
-            if view.memory != "UB":
-                raise TilekitError(f"Stage {name!r} uses {view.name!r}, which is in {view.memory}. Copy it to UB.")
-            draft.add_rule(
-                view.start[-1] % (BLOCK_BYTES // itemsize(view.dtype)) <= 0 if isinstance(view.start[-1], int) else 1,
-                f"Stage {name!r} starts {view.start[-1]} elements into the rows of {view.name!r}. "
-                f"Vector operands start on a {BLOCK_BYTES}-byte boundary.",
-            )
+            if tile.view.memory != "UB":
+                raise TilekitError(
+                    f"Stage {name!r} uses {tile.view.name!r}, which is in {tile.view.memory}. Copy it to UB."
+                )
         self._match(f"Stage {name!r} writes to {out.view.name!r}", shapes[id(body)], out.spans, broadcast=True)
-        primitive, views = Vector(body.rows()), [tile.view for tile in tiles]
+        primitive = Vector(without_means(body, lambda mean: shapes[id(mean.args[0])][mean.detail].size).rows())
+        name = self._draft.add_stage(name, primitive, "SCALAR" if scalar else "VECTOR", tiles, [out])
         if passes:
-            row, least, most = primitive.pass_bytes(views, out.view, self.chip.arch)
-            draft.tmp_needs.append((row, least, most, len(draft.phases) - 1))
-            draft.add_stage(name, Vector(body.rows(), row), "VECTOR", tiles, [out], "tmp")
-        else:
-            room = primitive.scratch_bytes(views, out.view, self.chip.arch)
-            draft.add_stage(name, primitive, "SCALAR" if scalar else "VECTOR", tiles, [out], 0 if scalar else room)
+            self._draft.transforms.append(Passes(name, passes if callable(passes) else None))
         return out
 
-    def _tensor(self, name: str, role: str, shape: Any, dtype: Any, part: Any, layout: str) -> Tile:
-        sizes = shape_of(name, shape)
-        used = sizes if part is None else shape_of(name, part)
-        if str(layout).upper() not in ("ND", "NZ"):
-            raise unknown("layout", layout, ("ND", "NZ"))
-        if part is not None and (len(used) != len(sizes) or any((a > b) == 1 for a, b in zip(used, sizes))):
-            raise TilekitError(f"The part {used} of {name} does not lie within its stored shape {sizes}.")
-        return self._draft.add_tensor(Tensor(str(name), role, sizes, dtype_name(dtype), used, layout.upper()))
+    def stage(
+        self,
+        primitive: Primitive,
+        reads: Sequence[Tile] = (),
+        writes: Sequence[Tile] = (),
+        *,
+        name: str | None = None,
+        scratch_bytes: Term = 0,
+    ) -> None:
+        """Run any `tilekit.Primitive` on these tiles, with that much temporary space in UB."""
+        usable = isinstance(primitive, Primitive) and dataclasses.is_dataclass(primitive) and primitive.pipe in PIPES
+        if not usable or not all(isinstance(tile, Tile) for tile in (*reads, *writes)):
+            raise TilekitError("stage() takes a frozen dataclass that subclasses tk.Primitive, and two lists of tiles.")
+        name = name or type(primitive).__name__.lower()
+        pipe = (
+            self._pipe(f"Stage {name!r} moves a tile", reads[-1], writes[0]) if primitive.transfers else primitive.pipe
+        )
+        scratch = None if scratch_bytes == 0 else self.buffer(f"{name}_tmp", "UB", scratch_bytes, "uint8").view.name
+        self._draft.add_stage(name, primitive, pipe, reads, writes, scratch)
+
+    def _pipe(self, about: str, source: Tile, target: Tile) -> str:
+        path = f"{source.view.memory}>{target.view.memory}"
+        if path not in self.chip.paths:
+            raise Unsupported(f"{about}, but {self.chip} has no path {path}. It has {', '.join(self.chip.paths)}.")
+        return self.chip.paths[path]
+
+    def _landing(self, source: Tile, memory: str, copies: Term) -> tuple[Tile, Tile, Tile]:
+        """The source as it is stored, a new buffer for it, and that buffer as the source was seen."""
+        view, last = source.view, len(source.view.shape) - 1
+        name = f"{view.name.removesuffix(f'_{view.memory.lower()}')}_{memory.lower()}"
+        dtype = widened(source.dtype) if memory == "BT" else source.dtype
+        if memory in ("L0A", "L0B") or (view.layout == "NZ" and memory == "UB"):
+            return source, *[self.buffer(name, memory, source.spans, dtype, copies=copies)] * 2  # type: ignore[return-value]
+        spans = {
+            axis: span for axis, span in sorted(zip(view.axes, source.spans), key=lambda pair: pair[0]) if axis >= 0
+        }
+        if not spans or (last not in spans and view.shape[last] != 1 and memory == "UB"):
+            spans[last] = ONE  # each element of a column lands on a block of its own
+        if (stride := view.step[last]) > 1 and last in spans:  # all the row moves, and the stride is taken in UB
+            dense = spans[last].window(1, stride)
+            spans[last] = Span(0, dense.size, dense.upper)
+            view = _with_last(view, size=dense.size, upper=dense.upper, step=1, reach=view.shape[last])
+        stored = dataclasses.replace(
+            source, view=dataclasses.replace(view, axes=tuple(spans)), spans=tuple(spans.values())
+        )
+        buffer = self.buffer(name, memory, stored.spans, dtype, copies=copies)
+        seen = buffer.view
+        if stride > 1 and last in spans:
+            seen = _with_last(seen, size=source.view.size[last], upper=source.view.upper[last], step=stride)
+        axes = tuple(NEW_AXIS if axis == NEW_AXIS else list(spans).index(axis) for axis in source.view.axes)
+        return stored, buffer, Tile(dataclasses.replace(seen, axes=axes), source.spans, entire=stride == 1)
 
     def _match(self, about: str, given: Sequence[Span], room: Sequence[Span], broadcast: bool = False) -> None:
-        shapes = [tuple(span.most for span in spans) for spans in (given, room)]
+        shapes = [tuple(span.upper for span in spans) for spans in (given, room)]
         clash = any(
             isinstance(a.size, int) and isinstance(b.size, int) and a.size != b.size and not (broadcast and a.size == 1)
             for a, b in zip(given[::-1], room[::-1])
@@ -260,18 +348,18 @@ class Builder:
         if clash or len(given) > len(room) or (len(given) < len(room) and not broadcast):
             raise TilekitError(f"{about}, but their shapes differ: {shapes[0]} and {shapes[1]}. Slice them alike.")
         for a, b in zip(given[::-1], room[::-1]):
-            if a.size != b.size and a.most not in (b.most, 1):
-                past = f"{about}, and goes past the end: {a.most} elements of an axis of {b.most}."
-                self.require(a.most <= b.most, past)
+            if a.size != b.size and a.upper not in (b.upper, 1):
+                past = f"{about}, and goes past the end: {a.upper} elements of an axis of {b.upper}."
+                self.require(a.upper <= b.upper, past)
 
 
-def accumulator_dtype(dtype: str) -> str:
-    """What the cube adds products of `dtype` in."""
-    return "int32" if dtype == "int8" else "float32"
+def _with_last(view: Any, **entries: Term) -> Any:
+    return dataclasses.replace(view, **{name: (*getattr(view, name)[:-1], entry) for name, entry in entries.items()})
 
 
-def _broadcasting(span: Span) -> Span:
-    return ONE if span.most == 1 else span
+def _cut(tile: Tile, index: Index) -> Tile:
+    own = index[len(index) - len(tile.spans) :] if len(index) > len(tile.spans) else index
+    return tile[(..., *(slice(None) if span.upper == 1 else item for item, span in zip(own, tile.spans[-len(own) :])))]
 
 
 def _numbered(formula: Any) -> tuple[Formula, list[Tile]]:

@@ -7,14 +7,18 @@ here also takes plain numbers, and then returns a plain number.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, overload
+
+import numpy as np
 
 from tilekit.errors import TilekitError
 
-Term = Any  # an Expr or a number
+Term: TypeAlias = "Expr | int | float"
+Size = TypeVar("Size", int, Term)  # a plain number in gives a plain number out
 
 
 def _ceil_log2(x: float) -> int:
@@ -39,82 +43,74 @@ SCALAR_OPS: dict[str, Callable[..., Any]] = {
     "pow2": lambda x: 1 << min(int(x), 62),
 }
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "lt": "<", "le": "<="}
+# Both branches of a choice are worked out, so the one not taken must be able to divide by zero.
+_PYTHON = {op: f"{{0}} {symbol} {{1}}" for op, symbol in _SYMBOLS.items()} | {
+    **{op: f"{{1}} and {{0}} {_SYMBOLS[op]} {{1}}" for op in ("div", "floordiv", "mod")},
+    "ceildiv": "{1} and -(-{0} // {1})",
+    "min": "{0} if {0} < {1} else {1}",
+    "max": "{0} if {0} > {1} else {1}",
+    "eq": "{0} == {1}",
+    "where": "{1} if {0} else {2}",
+    "log2": "log2({0})",
+    "pow2": "pow2(max({0}, 0))",
+}
 _MADE: dict[tuple[Any, ...], weakref.KeyedRef] = {}
 _NO_NAMES: frozenset[str] = frozenset()
+_OF_ITSELF = {"sub": 0, "mod": 0, "lt": 0, "ceildiv": 1, "floordiv": 1, "le": 1, "eq": 1}
+
+
+_OF_NUMPY = {"subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floordiv", "remainder": "mod"}
+_OF_NUMPY |= {"add": "add", "minimum": "min", "maximum": "max", "less": "lt", "less_equal": "le", "equal": "eq"}
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Term], Term]:
+    def method(self: Expr, other: Term) -> Term:
+        if not isinstance(other, _TERMS):
+            return NotImplemented  # a tile, say, which makes a formula of it
+        return make(op, other, self) if reflected else make(op, self, other)
+
+    return method
 
 
 class Expr:
-    """An operation on numbers and named variables. Build one with `var` and ordinary arithmetic."""
+    """An operation on numbers and named variables.
 
-    __slots__ = ("__weakref__", "args", "compiled", "names", "op", "signed", "users")
-    __array_ufunc__ = None
+    Build one with `var`, ordinary arithmetic, ``np.minimum``, ``np.maximum``, ``np.where`` and ``np.ceil(a / b)``.
+    """
+
+    __slots__ = ("__weakref__", "args", "compiled", "names", "op")
     op: str
     args: tuple[Any, ...]
     names: frozenset[str]
-    signed: bool  # whether it holds a difference, whose lower bound may fall below zero
-    users: int  # how many expressions were built on it; a result that only one needs is not kept
     compiled: Callable[[Mapping[str, Any]], Any] | None
 
-    def __add__(self, other: Term) -> Term:
-        return make("add", self, other)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = __and__ = __rand__ = _operator("mul")
+    __or__ = __ror__ = _operator("max")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", reflected=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
 
-    def __radd__(self, other: Term) -> Term:
-        return make("add", self, other)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        name, args = ufunc.__name__, tuple(arg.item() if isinstance(arg, np.ndarray) else arg for arg in args)
+        if method != "__call__" or options or not all(isinstance(arg, _TERMS) for arg in args):
+            return NotImplemented
+        if name in ("ceil", "floor") and self.op == "div":
+            return make(f"{name}div", *self.args)
+        if name in ("greater", "greater_equal"):
+            return make("lt" if name == "greater" else "le", *args[::-1])
+        return make(_OF_NUMPY[name], *args) if name in _OF_NUMPY else NotImplemented
 
-    def __sub__(self, other: Term) -> Term:
-        return make("sub", self, other)
-
-    def __rsub__(self, other: Term) -> Term:
-        return make("sub", other, self)
-
-    def __mul__(self, other: Term) -> Term:
-        return make("mul", self, other)
-
-    def __rmul__(self, other: Term) -> Term:
-        return make("mul", self, other)
-
-    def __truediv__(self, other: Term) -> Term:
-        return make("div", self, other)
-
-    def __rtruediv__(self, other: Term) -> Term:
-        return make("div", other, self)
-
-    def __floordiv__(self, other: Term) -> Term:
-        return make("floordiv", self, other)
-
-    def __rfloordiv__(self, other: Term) -> Term:
-        return make("floordiv", other, self)
-
-    def __mod__(self, other: Term) -> Term:
-        return make("mod", self, other)
-
-    def __rmod__(self, other: Term) -> Term:
-        return make("mod", other, self)
-
-    def __lt__(self, other: Term) -> Term:
-        return make("lt", self, other)
-
-    def __le__(self, other: Term) -> Term:
-        return make("le", self, other)
-
-    def __gt__(self, other: Term) -> Term:
-        return make("lt", other, self)
-
-    def __ge__(self, other: Term) -> Term:
-        return make("le", other, self)
-
-    def __and__(self, other: Term) -> Term:
-        return make("mul", self, other)
-
-    def __or__(self, other: Term) -> Term:
-        return make("max", self, other)
-
-    __rand__, __ror__ = __and__, __or__
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], options: Any) -> Any:
+        return where(*args) if function is np.where and all(isinstance(arg, _TERMS) for arg in args) else NotImplemented
 
     def __bool__(self) -> bool:
         raise TilekitError(
             f"{self!r:.80} has no value until a tiling is chosen, so Python's if, min and max cannot use it. "
-            "State a condition with require(), or combine sizes with arithmetic."
+            "State a condition with require(), or use np.minimum, np.maximum and np.where."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,6 +124,9 @@ class Expr:
         return f"{self.op}({', '.join(map(repr, self.args))})"
 
 
+_TERMS = (Expr, int, float, np.integer, np.floating)
+
+
 def _forget(reference: weakref.KeyedRef, made: dict[tuple[Any, ...], weakref.KeyedRef] = _MADE) -> None:
     if made.get(reference.key) is reference:
         del made[reference.key]
@@ -139,14 +138,11 @@ def _node(op: str, args: tuple[Any, ...]) -> Expr:
     node = reference() if reference is not None else None
     if node is None:
         node = Expr()
-        names, signed = frozenset(args) if op == "var" else _NO_NAMES, op == "sub"
+        names = frozenset(args) if op == "var" else _NO_NAMES
         for arg in args:
-            if type(arg) is Expr:
+            if type(arg) is Expr and not arg.names <= names:
                 names = arg.names if names <= arg.names else names | arg.names
-                signed = signed or arg.signed
-                arg.users += 1
-        node.op, node.args, node.names, node.compiled, node.users = op, args, names, None, 0
-        node.signed = signed and op not in ("mul", "div", "lt", "le", "eq")
+        node.op, node.args, node.names, node.compiled = op, args, names, None
         _MADE[key] = weakref.KeyedRef(node, _forget, key)
     return node
 
@@ -156,7 +152,7 @@ def var(name: str) -> Expr:
     return _node("var", (name,))
 
 
-def make(op: str, *args: Term) -> Term:
+def make(op: str, *args: Any) -> Any:
     """Apply an operation, folding what is already known."""
     a, b = args[0], args[-1]
     if op == "where":
@@ -179,33 +175,51 @@ def make(op: str, *args: Term) -> Term:
         if (b == 0 and op == "mul") or (b == 1 and op == "mod"):
             return 0
         return _node(op, (a, _plain(b)))
-    if a is b and op in ("min", "max", "sub", "ceildiv"):
-        return {"sub": 0, "ceildiv": 1}.get(op, a)
+    if a is b and op in ("min", "max", *_OF_ITSELF):
+        return _OF_ITSELF.get(op, a)
+    if op in ("min", "max") and a.op == op and b in a.args:
+        return a
     return _node(op, args)
 
 
-def _plain(term: Term) -> Term:
+def _plain(term: Any) -> Term:
     # 2 and 2.0 are one key among the expressions made, so both must be stored as 2.
     if type(term) is Expr or type(term) is int:
         return term
     return int(term) if float(term).is_integer() else float(term)
 
 
+@overload
+def minimum(*terms: int) -> int: ...
+@overload
+def minimum(*terms: Term) -> Term: ...
 def minimum(*terms: Term) -> Term:
     """The least of the terms."""
     return functools.reduce(functools.partial(make, "min"), terms)
 
 
+@overload
+def maximum(*terms: int) -> int: ...
+@overload
+def maximum(*terms: Term) -> Term: ...
 def maximum(*terms: Term) -> Term:
     """The greatest of the terms."""
     return functools.reduce(functools.partial(make, "max"), terms)
 
 
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: Term, b: Term) -> Term: ...
 def ceildiv(a: Term, b: Term) -> Term:
     """`a / b`, rounded up."""
     return make("ceildiv", a, b)
 
 
+@overload
+def up(a: int, unit: int) -> int: ...
+@overload
+def up(a: Term, unit: Term) -> Term: ...
 def up(a: Term, unit: Term) -> Term:
     """The least multiple of `unit` that is at least `a`."""
     return ceildiv(a, unit) * unit
@@ -214,6 +228,11 @@ def up(a: Term, unit: Term) -> Term:
 def equal(a: Term, b: Term) -> Term:
     """1 where the two are equal, else 0."""
     return make("eq", a, b)
+
+
+def all_of(*tests: Term) -> Term:
+    """1 where every test is 1, else 0."""
+    return product(tests)
 
 
 def where(test: Term, a: Term, b: Term) -> Term:
@@ -229,6 +248,30 @@ def log2(a: Term) -> Term:
 def pow2(a: Term) -> Term:
     """2 to the power of `a`."""
     return make("pow2", a)
+
+
+def difference(whole: Term, part: Term) -> Term:
+    """``whole - part``, with the addends that both have cancelled, so that it mentions no more than it must."""
+    left, rest = _addends(whole), []
+    for addend in _addends(part):
+        if type(addend) is Expr and addend in left:
+            left.remove(addend)
+        else:
+            rest.append(addend)
+    return total(left) - total(rest)
+
+
+def _addends(term: Term) -> list[Term]:
+    if type(term) is Expr and term.op == "add":
+        return [*_addends(term.args[0]), *_addends(term.args[1])]
+    return [term]
+
+
+def total(terms: Iterable[Term]) -> Term:
+    """The terms added up in pairs, which keeps a long sum shallow."""
+    listed = list(terms)
+    half = len(listed) // 2
+    return total(listed[:half]) + total(listed[half:]) if half else listed[0] if listed else 0
 
 
 def names_in(*terms: Term) -> frozenset[str]:
@@ -280,6 +323,22 @@ def _closure(term: Expr) -> Callable[[Mapping[str, Any]], Any]:
     return lambda values: apply(first(values), last(values))
 
 
+def joint_function(terms: Sequence[Term]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+    """Like `function` for several terms, with each shared part worked out once. It is slower to make, and faster."""
+    names = {node: f"t{number}" for number, node in enumerate(in_order(terms))}
+
+    def text(term: Term) -> str:
+        return names[term] if type(term) is Expr else repr(_plain(term))
+
+    lines = ["def joint(values):"]
+    for node, name in names.items():
+        body = f"values[{str(node.args[0])!r}]" if node.op == "var" else _PYTHON[node.op].format(*map(text, node.args))
+        lines.append(f" {name} = {body}")
+    scope: dict[str, Any] = {**SCALAR_OPS, "inf": math.inf}
+    exec("\n".join([*lines, f" return ({''.join(text(term) + ',' for term in terms)})"]), scope)
+    return scope["joint"]
+
+
 def value(term: Term, values: Mapping[str, Any]) -> Any:
     """The number that a term stands for, given every variable."""
     return (term.compiled or function(term))(values) if type(term) is Expr else term
@@ -301,6 +360,6 @@ def in_order(terms: Iterable[Term]) -> list[Expr]:
         ordered[node] = None
 
     for term in terms:
-        if type(term) is Expr:
+        if type(term) is Expr and term not in ordered:
             visit(term)
     return list(ordered)

@@ -1,19 +1,27 @@
-"""A kernel as plain JSON values, and back. Reading builds only the data classes listed here."""
+"""A kernel as plain JSON values, and back. Reading builds only the data classes listed here, or given."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
+from tilekit.errors import TilekitError
 from tilekit.kernel.buffer import Buffer
 from tilekit.kernel.expr import SCALAR_OPS, Expr, make, var
-from tilekit.kernel.graph import Kernel, assemble
+from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key, Loop, Phase, Rule, Stage, Tensor, View
 from tilekit.kernel.primitives import PRIMITIVES
 
 _CLASSES = {kind.__name__: kind for kind in (Buffer, Key, Loop, Phase, Rule, Stage, Tensor, View, *PRIMITIVES)}
-MAX_OPERATIONS = 100_000  # in one expression, written out in full
+_OWN = "own:"  # starts the name of a user's primitive
+_RESTORED = ("code", "waits", "sets")  # what lowering works out again for a stage
+MAX_OPERATIONS = 1_000_000  # in one expression, written out in full
+
+
+class MissingPrimitive(TilekitError):
+    """A saved kernel uses a primitive of the user's, whose class was not given."""
 
 
 def kernel_record(kernel: Kernel) -> dict[str, Any]:
@@ -28,8 +36,10 @@ def kernel_record(kernel: Kernel) -> dict[str, Any]:
                 rows[item] = len(table) - 1
             return {"expression": rows[item]}
         if dataclasses.is_dataclass(item):
-            fields = {field.name: encode(getattr(item, field.name)) for field in dataclasses.fields(item)}
-            return {"class": type(item).__name__, **fields}
+            kind = type(item)
+            fields = [f.name for f in dataclasses.fields(item) if kind is not Stage or f.name not in _RESTORED]
+            name = kind.__name__ if _CLASSES.get(kind.__name__) is kind else _OWN + kind.__name__
+            return {"class": name, **{field: encode(getattr(item, field)) for field in fields}}
         if isinstance(item, tuple):
             return [encode(each) for each in item]
         return {"float": str(item)} if isinstance(item, float) and not math.isfinite(item) else item
@@ -38,8 +48,9 @@ def kernel_record(kernel: Kernel) -> dict[str, Any]:
     return parts | {"stages": encode(kernel.stages), "expressions": table}
 
 
-def kernel_from(record: dict[str, Any]) -> Kernel:
-    """The inverse of `kernel_record`."""
+def kernel_from(record: dict[str, Any], primitives: Sequence[type] = ()) -> Kernel:
+    """The inverse of `kernel_record`, but for each stage's code and flags. `primitives` are the user's own."""
+    classes = _CLASSES | {_OWN + kind.__name__: kind for kind in primitives}
     made: list[Any] = []
     weights: list[int] = []
 
@@ -51,7 +62,10 @@ def kernel_from(record: dict[str, Any]) -> Kernel:
         if not isinstance(item.get("name", ""), str):
             raise ValueError(f"{item['name']!r:.40} is no name.")
         if "class" in item:
-            return _CLASSES[item["class"]](**{name: decode(part) for name, part in item.items() if name != "class"})
+            if item["class"] not in classes and item["class"].startswith(_OWN):
+                own = item["class"].removeprefix(_OWN)[:60]
+                raise MissingPrimitive(f"It uses the primitive {own}. Open it with tk.load(path, primitives=[{own}]).")
+            return classes[item["class"]](**{name: decode(part) for name, part in item.items() if name != "class"})
         return float(item["float"]) if "float" in item else made[item["expression"]]
 
     for op, *args in record["expressions"]:
@@ -60,4 +74,4 @@ def kernel_from(record: dict[str, Any]) -> Kernel:
             raise ValueError(f"an expression is unknown or has over {MAX_OPERATIONS:,} operations")
         made.append(var(str(args[0])) if op == "var" else make(op, *map(decode, args)))
     parts = {name: decode(part) for name, part in record.items() if name != "expressions"}
-    return assemble(parts.pop("stages"), parts)
+    return Kernel(parts.pop("stages"), parts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from tilekit.kernel.buffer import Buffer
 from tilekit.kernel.expr import Term, binder, maximum, minimum, value
 from tilekit.kernel.graph import Kernel
+from tilekit.lowering.lookahead import carried
 
 
 class Layout(NamedTuple):
@@ -71,6 +73,33 @@ def _covers(upper: Buffer, lower: Buffer) -> bool:
     return upper.memory == lower.memory and bool(within)
 
 
+def with_lifetimes(kernel: Kernel) -> Kernel:
+    """The kernel with each buffer's first and last stage, between which its addresses are its own.
+
+    Pipes run ahead of one another, so a buffer that two of them use lives for its whole phase. One that stays
+    on a single in-order pipe lives from its first use to its last, and round any loop that carries it.
+    """
+    stages = kernel.stages
+    users: dict[str, list[int]] = {}
+    for number, stage in enumerate(stages):
+        for name in {view.name for view in stage.views} | {stage.scratch or ""}:
+            users.setdefault(name, []).append(number)
+
+    def lifetime(name: str) -> tuple[int, int]:
+        used = [stages[number] for number in users[name]]
+        first, queued = used[0], any(s.queue != used[0].queue or s.primitive.skippable for s in used)
+        if queued or first.phase != used[-1].phase or name in kernel.derived(carried):
+            inside = [number for number, stage in enumerate(stages) if first.phase <= stage.phase <= used[-1].phase]
+        else:
+            starts = first.fresh or first.scratch == name
+            shared = [loop for loop in first.loops if starts and all(loop in stage.loops for stage in used)]
+            crossed = {loop for stage in used for loop in stage.loops if loop not in shared}
+            inside = users[name] + [number for number, stage in enumerate(stages) if crossed.intersection(stage.loops)]
+        return min(inside), max(inside)
+
+    return kernel.replace(buffers=tuple(dataclasses.replace(b, live=lifetime(b.name)) for b in kernel.buffers.values()))
+
+
 def in_use(kernel: Kernel, buffer: Buffer) -> Term:
     """1, or 0 for tilings under which the buffer's phase does not run."""
     first, last = (kernel.stages[step].phase for step in buffer.live or (0, 0))
@@ -95,4 +124,5 @@ def placements(kernel: Kernel, values: Mapping[str, int]) -> tuple[Placement, ..
     """Every buffer that the kernel uses under one tiling."""
     address, used = kernel.derived(allocate).address, kernel.buffers.values()
     bind = binder(values)
-    return tuple(place(b, bind(address[b.name]), values) for b in used if value(in_use(kernel, b), values))
+    placed = (place(b, bind(address[b.name]), values) for b in used if value(in_use(kernel, b), values))
+    return tuple(each for each in placed if each.total)

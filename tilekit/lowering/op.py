@@ -1,21 +1,28 @@
-"""An op: a name and a description, from which a stage graph is built for each chip and variant."""
+"""An op: a name and a description, from which a program is lowered for each chip and variant."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-import networkx as nx
+import copy
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tilekit._display import Shown
-from tilekit.errors import TilekitError, unknown
+from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware import catalog
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Chip
+from tilekit.hardware.isa import Unsupported, instruction_set
+from tilekit.kernel.blame import users_line
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.draft import Draft, MissingPath
+from tilekit.kernel.draft import Draft
 from tilekit.kernel.graph import Kernel
+from tilekit.lowering.passes import lower
 
-_CHIPS_KEPT = 4
+if TYPE_CHECKING:
+    import networkx as nx
+
+_CHIPS_KEPT = 8
 
 
 class Op(Shown):
@@ -27,7 +34,9 @@ class Op(Shown):
     describe : callable
         Takes a `Builder`, and describes the variant ``builder.variant`` with it.
     variants : sequence of str
-        Structural alternatives for the solver to search. One that needs a path that a chip lacks is left out there.
+        Structural alternatives for the solver to search. One that needs what a chip lacks is left out there.
+    sizes : mapping, optional
+        Whole numbers that the description reads as symbols, with ``builder.size(name)``. See `resized`.
 
     Examples
     --------
@@ -40,17 +49,48 @@ class Op(Shown):
     """
 
     _family = ""  # which published timings speak for it; none do for a user's op
+    _reads_all_of_chip = True  # a shipped description reads only the chip's structure, so what-if chips share it
     _saved: Kernel | None = None
 
-    def __init__(self, name: str, describe: Callable[[Builder], None], variants: Sequence[str] = ("default",)) -> None:
+    def __init__(
+        self,
+        name: str,
+        describe: Callable[[Builder], None],
+        variants: Sequence[str] = ("default",),
+        *,
+        sizes: Mapping[str, int] | None = None,
+    ) -> None:
         if not callable(describe) or isinstance(variants, str) or not variants:
             raise TilekitError("An Op takes a name, a function of a builder, and optionally a list of variant names.")
         self._name, self._describe, self._variants = str(name), describe, tuple(variants)
-        self._kernels: dict[Chip, dict[str, Kernel | MissingPath]] = {}
+        self._sizes = {f"size.{key}": whole(f"The size {key}", size, 0) for key, size in (sizes or {}).items()}
+        self._kernels: dict[Any, dict[str, Kernel | Unsupported]] = {}
 
     @property
     def name(self) -> str:
         return self._name
+
+    def resized(self, name: str, /, **sizes: int) -> Op:
+        """The op with other values for some of its `sizes`. It shares all that was worked out for this one.
+
+        Examples
+        --------
+        >>> import tilekit as tk
+        >>> def double(k):
+        ...     x, y = k.input("x", k.size("n"), "int32"), k.output("y", k.size("n"), "int32")
+        ...     with k.deal((k.size("n"), k.param("tile_len", k.size("n"), multiple=8))) as (part,):
+        ...         k.copy(k.vector(k.copy(x[part], "UB") * 2), y[part])
+        >>> op = tk.Op("double", double, sizes={"n": 1000}).resized("double two", n=2)
+        >>> tk.execute(tk.solve(op, "910B1"), [1, 2]).y.values.tolist()
+        [2, 4]
+        """
+        other = copy.copy(self)
+        other._name, other._sizes, other._kernels = str(name), dict(self._sizes), self._kernels
+        for key, size in sizes.items():
+            if f"size.{key}" not in self._sizes:
+                raise unknown("size of this op:", key, [known.removeprefix("size.") for known in self._sizes])
+            other._sizes[f"size.{key}"] = whole(f"The size {key}", size, 0)
+        return other
 
     def variants(self, chip: ChipLike) -> tuple[str, ...]:
         """The names of the variants that exist on a chip."""
@@ -76,24 +116,33 @@ def kernels(op: Op, chip: Chip, variant: str | None = None) -> list[Kernel]:
         raise TilekitError(f"Expected an op, such as tk.ops.matmul(64, 64, 64, 'float16'), not {op!r:.80}.")
     if variant is not None and variant not in op._variants:
         raise unknown("variant", variant, op.variants(chip))
-    if chip not in op._kernels and len(op._kernels) >= _CHIPS_KEPT:
-        op._kernels.clear()
     if op._saved is not None:
         return [op._saved]
-    built = op._kernels.setdefault(chip, {})
+    structure = (chip.arch, chip.split, chip.cube_cores, chip.vector_cores, chip.paths)
+    key = chip if op._reads_all_of_chip else structure
+    for stale in list(itertools.islice(op._kernels, max(0, len(op._kernels) - _CHIPS_KEPT))):
+        del op._kernels[stale]
+    built = op._kernels.setdefault(key, {})
     wanted = op._variants if variant is None else (variant,)
     for name in wanted:
         if name not in built:
-            draft = Draft(op.name, name, op._family, chip)
             try:
-                op._describe(Builder(draft))
-                built[name] = draft.finish()
-            except MissingPath as error:
-                built[name] = error
-    found = [kernel for name in wanted if isinstance(kernel := built[name], Kernel)]
+                built[name] = _lowered(op, chip, name)
+            except Unsupported as error:
+                built[name] = error.with_traceback(None)
+    found = [kernel.resized(op.name, op._sizes) for name in wanted if isinstance(kernel := built[name], Kernel)]
     if not found:
-        raise TilekitError(str(built[wanted[0]]))
+        reasons = [str(built[name]) for name in wanted]
+        cause = next((reason for reason in reasons if "has no path" not in reason and " has no " in reason), reasons[0])
+        raise TilekitError(f"{op} cannot run on {chip}. {cause}")
     return found
+
+
+def _lowered(op: Op, chip: Chip, variant: str) -> Kernel:
+    draft = Draft(op.name, variant, op._family, chip, op._sizes)
+    with users_line():
+        op._describe(Builder(draft))
+    return lower(draft.finish(), draft.transforms, instruction_set(chip.arch))
 
 
 def saved_op(kernel: Kernel) -> Op:

@@ -1,4 +1,4 @@
-"""A kernel under one tiling: its loops as a tree, the jobs of each core, and the copies that are skipped."""
+"""A lowered kernel under one tiling: its loops as a tree, the jobs of each core in order, and the copies skipped."""
 
 from __future__ import annotations
 
@@ -11,25 +11,44 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.expr import names_in, value
+from tilekit.kernel.expr import Term, names_in, value
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Loop, Stage
-from tilekit.lowering.dealing import job_kinds
+from tilekit.kernel.ir import CORE, Loop, Stage, name_of
+from tilekit.lowering import swizzle
+from tilekit.lowering.dealing import job_kinds, kind_variables, ragged_tiles
 from tilekit.lowering.hoist import reuse
 
 Skipped = frozenset[str]
 Values = dict[str, Any]
+AGE = "lookahead.age"  # how many fills back the late part of a loop finds its tiles
+
+
+@dataclass(frozen=True, eq=False)
+class Straight:
+    """Stages that follow one another with no loop between."""
+
+    stages: tuple[Stage, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """The stages and inner loops of one trip of `loop`, or of one job. Its timing turns on the variables `uses`."""
+    """One trip of `loop`, or one job. Its timing turns on the variables `uses`. Its `late` part may run behind."""
 
     loop: Loop | None
-    items: tuple[Stage | Body, ...]
+    items: tuple[Straight | Body, ...]
     stages: frozenset[str]
     uses: tuple[str, ...]
+    late: Body | None = None
+
+
+class Part(NamedTuple):
+    """A body in the first of some like rounds of its loop: at which trip, of what size, and what it skips."""
+
+    body: Body
+    trip: int
+    size: int
+    skipped: Skipped
+    age: int = 0
 
 
 class Kind(NamedTuple):
@@ -44,25 +63,37 @@ class Kind(NamedTuple):
 def bodies(kernel: Kernel) -> list[Body]:
     """The body of a job, for each phase."""
 
-    def body(loop: Loop | None, stages: Sequence[Stage], depth: int) -> Body:
-        items: list[Stage | Body] = []
+    def body(loop: Loop | None, stages: Sequence[Stage], depth: int, late: Body | None = None) -> Body:
+        if loop is not None and loop.lookahead != 0 and len({stage.late for stage in stages}) > 1:
+            early, behind = ([stage for stage in stages if stage.late == is_late] for is_late in (False, True))
+            return body(loop, early, depth, body(loop, behind, depth))
+        items: list[Straight | Body] = []
         for inner, group in itertools.groupby(stages, lambda stage: stage.loops[depth : depth + 1]):
-            members = list(group)
-            items += [body(inner[0], members, depth + 1)] if inner else members
-        terms = [kernel.durations[stage.name] for stage in stages]
+            members = tuple(group)
+            items.append(body(inner[0], members, depth + 1) if inner else Straight(members))
+        terms = [size for stage in stages for view in stage.views for size in view.size]
         terms += [inner.extent for stage in stages for inner in stage.loops[depth:]]
         outer = kernel.phases[stages[0].phase].dealt + stages[0].loops[:depth] if stages else ()
-        uses = names_in(*terms) & frozenset().union(*(each.names for each in outer))
-        return Body(loop, tuple(items), frozenset(stage.name for stage in stages), tuple(sorted(uses)))
+        uses = sorted(names_in(*terms) & frozenset().union(*(each.names for each in outer)))
+        aged = bool(stages) and all(stage.late for stage in stages)
+        return Body(loop, tuple(items), frozenset(stage.name for stage in stages), (*uses, *[AGE] * aged), late)
 
     return [body(None, kernel.stages_of(phase), 0) for phase in range(len(kernel.phases))]
 
 
+def _conditions(kernel: Kernel, phase: int) -> list[tuple[str, Term, str]]:
+    """For each stage, when it is skipped on the later trips of a loop or, with no loop, always."""
+    found = [("", 1 - stage.when, stage.name) for stage in kernel.stages_of(phase)]
+    for stage in kernel.stages_of(phase):
+        found += [(loop, test, stage.name) for loop, test in kernel.derived(reuse)[stage.name].skipped.items()]
+    return [each for each in found if each[1] != 0]
+
+
 class Program:
-    """One phase under one tiling. `values` holds the tiling, the chip's figures and the loops' variables."""
+    """One phase under one tiling. `values` holds the tiling, the chip's parameters and the loops' variables."""
 
     def __init__(self, kernel: Kernel, number: int, values: Mapping[str, Any]) -> None:
-        self.kernel, self.number, self.values = kernel, number, dict(values)
+        self.kernel, self.number, self.values = kernel, number, {**values, AGE: 0}
         self.phase, self.stages, self.job = (
             kernel.phases[number],
             kernel.stages_of(number),
@@ -70,30 +101,31 @@ class Program:
         )
         self.rounds: int = value(self.phase.repeat, values)
         self._skipped: dict[str, Skipped] = {}
-        for stage in self.stages:
-            for name, condition in kernel.derived(reuse)[stage.name].skipped.items():
-                if value(condition, values):
-                    self._skipped[name] = self._skipped.get(name, frozenset()) | {stage.name}
-        self.after_first_job = self._skipped.get(self.phase.dealt[0].name, frozenset())
+        for loop, condition, stage in kernel.derived(_conditions, number):
+            if value(condition, values):
+                self._skipped[loop] = self.skipped_in(loop) | {stage}
+        self.in_first_job = self.skipped_in("")
+        self.after_first_job = self.in_first_job | self.skipped_in(self.phase.dealt[0].name)
+
+    def skipped_in(self, loop: str) -> Skipped:
+        """The stages that run on the first trip of a loop only."""
+        return self._skipped.get(loop, frozenset())
 
     @functools.cached_property
     def kinds(self) -> list[Kind]:
         """The kinds of job, in the order in which they are dealt."""
-        kinds = job_kinds(self.kernel, self.number, Evaluator(self.values))
-        order = kinds.order()[:, 0]
-        first, size, trips = (
-            [kinds.flat(array)[order, 0].astype(int).tolist() for array in part] for part in kinds[:3]
-        )
-        jobs = [int(count) for count in kinds.flat(kinds.jobs)[order, 0]]
+        loops = self.phase.dealt
+        cuts = np.array([[value(term, self.values)] for loop in loops for term in (loop.extent, loop.step)], float)
+        kinds = job_kinds(self.kernel, self.number, cuts)
+        places, trips, jobs = (array[..., 0].T.astype(int).tolist() for array in kinds[:3])
+        names = list(map(name_of, kind_variables(self.kernel, self.number)))
         cores = np.arange(min(value(self.phase.cores, self.values), sum(jobs)))
         found, start = [], 0
-        for row, count in enumerate(jobs):
+        for place, lengths, count in zip(places, trips, jobs):
             if count:
-                values = {loop.size.args[0]: size[axis][row] for axis, loop in enumerate(self.phase.dealt)}
-                values |= {loop.index.args[0]: first[axis][row] for axis, loop in enumerate(self.phase.dealt)}
-                covered = tuple(range(low[row], low[row] + many[row]) for low, many in zip(first, trips))
+                covered = tuple(range(first, first + length) for first, length in zip(place[len(loops) :], lengths))
                 per_core = count // len(cores) + ((cores - start) % len(cores) < count % len(cores))
-                found.append(Kind(values, covered, start, per_core))
+                found.append(Kind(dict(zip(names, place)), covered, start, per_core))
                 start = (start + count) % len(cores)
         return found
 
@@ -102,65 +134,117 @@ class Program:
         """How many units get a job."""
         return len(self.kinds[0].per_core)
 
+    @functools.cached_property
+    def _ragged(self) -> dict[Loop, list[tuple[int, int]]]:
+        return {
+            loop: ragged_tiles(loop.groups, value(loop.step, self.values)) for loop in self.phase.dealt if loop.groups
+        }
+
     def jobs(self, core: int) -> Iterator[Skipped]:
-        """Step through one core's jobs, setting the dealt loops' variables."""
-        skipped: Skipped = frozenset()
+        """Step through one core's jobs in the phase's swizzle, setting the dealt loops' variables."""
+        phase, values, skipped = self.phase, self.values, self.in_first_job
+        band, diagonal = (
+            value(term, values) for term in (swizzle.band_of(phase), swizzle.is_swizzled(phase, "diagonal"))
+        )
+        values[name_of(CORE)] = core
         for kind in self.kinds:
-            self.values |= kind.values
-            for number in range(kind.per_core[core]):
-                rest = (core - kind.first_core) % self.cores + number * self.cores
-                for loop, trips in zip(self.phase.dealt[::-1], kind.trips[::-1]):
-                    rest, trip = divmod(rest, len(trips))
-                    self.values[loop.index.args[0]] = trips[trip]
+            values |= kind.values
+            for turn in range(kind.per_core[core]):
+                number = (core - kind.first_core) % self.cores + turn * self.cores
+                place = swizzle.job_at(number, list(map(len, kind.trips)), phase.banded, band, diagonal)
+                for loop, trips, trip in zip(phase.dealt, kind.trips, place):
+                    values[name_of(loop.index)] = trips[trip]
+                    if loop.groups:
+                        values[name_of(loop.group)], values[f"{loop.name}.start"] = self._ragged[loop][trips[trip]]
                 yield skipped
                 skipped = self.after_first_job
 
-    def runs(self, loop: Loop, skipped: Skipped) -> Iterator[tuple[range, Skipped]]:
-        """Step through a loop in runs of like trips (the first, the rest, the tail), setting its size."""
-        extent, step = value(loop.extent, self.values), value(loop.step, self.values)
-        full, tail = divmod(max(0, extent), step)
-        later = skipped | self._skipped.get(loop.name, skipped)
-        alone = int(later != skipped and full > 0)
-        runs = ((range(alone), step), (range(alone, full), step), (range(full, full + (tail > 0)), tail))
-        for trips, size in runs:
-            if trips:
-                self.values[loop.size.args[0]] = size
-                yield trips, later if trips.start else skipped
+    def runs(self, body: Body, skipped: Skipped) -> list[tuple[int, tuple[Part, ...]]]:
+        """A loop as runs of like rounds: how many, and what each round holds. `enter` sets a part's variables."""
+        loop = body.loop
+        assert loop is not None
+        step = value(loop.step, self.values)
+        full, tail = divmod(max(0, value(loop.extent, self.values)), step)
+        trips, later = full + (tail > 0), skipped | self.skipped_in(loop.name)
+        cuts, lag = {0, full, trips, min(1, trips) if later != skipped else 0}, 0
+        if body.late is not None and trips:
+            lag = value(loop.lookahead, self.values)
+            cuts |= {cut + lag for cut in cuts} | set(range(trips, trips + lag))
+        found = []
+        for start, end in itertools.pairwise(sorted(cuts)):
+            parts = []
+            for part, trip in ((body, start), (body.late, start - lag)):
+                if part is not None and 0 <= trip < trips:
+                    age = min(start, trips - 1) - trip
+                    parts.append(Part(part, trip, step if trip < full else tail, later if trip else skipped, age))
+            found.append((end - start, tuple(parts)))
+        return found
 
-    def tally(self, quantities: Mapping[str, Sequence[Any]]) -> dict[str, np.ndarray]:
+    def enter(self, part: Part) -> None:
+        """Set the variables that a part's sizes and slots depend on."""
+        loop = part.body.loop
+        if loop is not None:
+            self.values[loop.size.args[0]] = part.size
+            if loop.lookahead != 0:
+                self.values[AGE] = part.age
+
+    def walk(self, body: Body, skipped: Skipped) -> Iterator[Stage]:
+        """Every run of every stage in one trip or job, in program order, with all variables set."""
+        values = self.values
+        for item in body.items:
+            if isinstance(item, Straight):
+                yield from (stage for stage in item.stages if stage.name not in skipped)
+                continue
+            assert item.loop is not None
+            first, full = (
+                value(item.loop.first, values),
+                value(item.loop.extent, values) // value(item.loop.step, values),
+            )
+            for count, parts in self.runs(item, skipped):
+                for offset, part in itertools.product(range(count), parts):
+                    trip = part.trip + offset
+                    self.enter(part)
+                    values[item.loop.index.args[0]] = (trip + first) % full if trip < full else trip
+                    yield from self.walk(part.body, part.skipped)
+
+    def tally(self, quantities: Mapping[str, Sequence[Term]]) -> dict[str, np.ndarray]:
         """For each stage, the sums of its `quantities` in one round, as an array over (core, quantity)."""
         totals = {stage.name: np.zeros((self.cores, len(quantities[stage.name]))) for stage in self.stages}
         started = np.zeros(self.cores, dtype=bool)
+        known: dict[Any, Counter[tuple[str, int]]] = {}
         for kind in self.kinds:
             self.values |= kind.values
             first = (kind.per_core > 0) & ~started
             started |= first
-            sums: Counter[tuple[str, int]] = Counter()
-            self._add(self.job, frozenset(), 1, quantities, sums)
-            for (name, column), amount in sums.items():
+            for (name, column), amount in self._sums(self.job, self.in_first_job, quantities, known).items():
                 totals[name][:, column] += amount * (first if name in self.after_first_job else kind.per_core)
         return totals
 
-    def _add(
-        self, body: Body, skipped: Skipped, times: int, quantities: Mapping[str, Sequence[Any]], sums: Any
-    ) -> None:
-        for item in body.items:
-            if isinstance(item, Body):
-                assert item.loop is not None
-                for trips, inner in self.runs(item.loop, skipped):
-                    self._add(item, inner, times * len(trips), quantities, sums)
-            elif item.name not in skipped:
-                for column, term in enumerate(quantities[item.name]):
-                    sums[item.name, column] += float(times) * value(term, self.values)
+    def _sums(
+        self, body: Body, skipped: Skipped, quantities: Mapping[str, Sequence[Term]], known: dict[Any, Any]
+    ) -> Counter[tuple[str, int]]:
+        key = (body, skipped & body.stages, *[self.values[name] for name in body.uses])
+        if key not in known:
+            sums = known[key] = Counter()
+            for item in body.items:
+                if isinstance(item, Straight):
+                    for name in (stage.name for stage in item.stages if stage.name not in skipped):
+                        sums.update({(name, at): value(term, self.values) for at, term in enumerate(quantities[name])})
+                    continue
+                for count, parts in self.runs(item, skipped):
+                    for part in parts:
+                        self.enter(part)
+                        inner = self._sums(part.body, part.skipped, quantities, known)
+                        sums.update({place: float(count) * amount for place, amount in inner.items()})
+        return known[key]
 
     def stage_runs(self) -> np.ndarray:
         """How many stages each core runs, over all rounds."""
-        counts = self.tally({stage.name: [self.kernel.lanes(stage)] for stage in self.stages})
+        counts = self.tally({stage.name: [self.kernel.sub_cores(stage)] for stage in self.stages})
         return sum(count[:, 0] for count in counts.values()) * np.full(self.cores, self.rounds)
 
 
 def programs(kernel: Kernel, values: Mapping[str, Any]) -> list[Program]:
     """The phases that run under a tiling."""
-    return [
-        Program(kernel, number, values) for number, phase in enumerate(kernel.phases) if value(phase.repeat, values)
-    ]
+    running = [number for number, phase in enumerate(kernel.phases) if value(phase.repeat, values)]
+    return [Program(kernel, number, values) for number in running]

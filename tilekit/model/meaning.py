@@ -20,7 +20,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
         for each in vars(np).values()
         if isinstance(each, np.ufunc) and each.nout == 1 and each.signature is None
     },
-    **{name: operation.compute for name, operation in OPERATIONS.items()},
+    **OPERATIONS,
 }
 REDUCERS = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logical_and", "logical_or", "logical_xor")
 

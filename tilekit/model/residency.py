@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 
-from tilekit.cost.sharing import overflow
+from tilekit.cost.footprints import bypasses_l2, overflow
 from tilekit.frozen import FrozenDict
 from tilekit.kernel.expr import value
 from tilekit.model.node import Node
@@ -22,7 +22,7 @@ _STEPS = 20  # shares are rounded down to twentieths, so that kernels which are 
 def bypassed(plan: Plan) -> set[str]:
     """The inputs that a kernel reads past L2."""
     stages = plan._kernel.stages
-    return {stage.reads[0].name for stage in stages if value(stage.primitive.bypasses_l2(), plan._numbers)}
+    return {stage.reads[0].name for stage in stages if value(bypasses_l2(stage), plan._numbers)}
 
 
 class Residency:
@@ -30,7 +30,7 @@ class Residency:
 
     def __init__(self, graph: Graph, setting: Setting) -> None:
         self._graph, self._state = graph, setting.l2_state
-        self._lost = functools.cache(lambda passed: value(overflow(passed), setting.figures))
+        self._lost = functools.cache(lambda passed: value(overflow(passed), setting.variables))
         self._given_bytes = sum(node.bytes for node in graph.nodes.values() if node.op in ("input", "weight"))
         self._passed = 0  # bytes through L2 so far
         # By tensor: `_passed` when it was last touched, and the share of it that was in L2 then.

@@ -182,8 +182,8 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
     arrays = evaluate(model._nodes, values, model.outputs)
     names = ["y"] if len(arrays) == 1 else [f"y{number}" for number in range(len(arrays))]
     outputs = {name: ([f"{name}_{axis}" for axis in range(x.ndim)], np.array(x)) for name, x in zip(names, arrays)}
-    result = xr.Dataset(outputs, attrs=provenance(plan))
-    for each in result.values():
-        if each.dtype.kind == "V":  # netCDF has no bfloat16
-            each.encoding["dtype"] = "float32"
-    return result
+    dataset = xr.Dataset(outputs, attrs=provenance(plan))
+    for output in dataset.values():
+        if output.dtype.kind == "V":  # netCDF has no bfloat16
+            output.encoding["dtype"] = "float32"
+    return dataset

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from tilekit._version import __version__
 from tilekit.errors import TilekitError
 from tilekit.files import PathLike
 from tilekit.frozen import FrozenDict
-from tilekit.hardware import catalog
 from tilekit.hardware.dtypes import numpy_dtype
 from tilekit.model.launches import Launch, launch, tiled_cost
 from tilekit.model.meaning import OPS
@@ -22,9 +20,9 @@ from tilekit.model.node import Node, Tensor
 from tilekit.model.residency import Residency
 from tilekit.model.steps import Feed, Graph, Step
 from tilekit.model.work import Cost
-from tilekit.sim import results
-from tilekit.sim.plan import Plan, plan_from, plan_record, setting_record
-from tilekit.sim.setting import Setting, setting_for
+from tilekit.sim.plan import Plan, plan_record, setting_from, setting_record
+from tilekit.sim.setting import Setting
+from tilekit.solvers.loading import plan_from
 
 if TYPE_CHECKING:
     from tilekit.model.plan import ModelPlan
@@ -115,7 +113,7 @@ def _model_from(data: Mapping[str, Any]) -> Model:
 def parts_from(record: Mapping[str, Any], origin: PathLike) -> tuple[Model, Sequence[Launch], Setting]:
     """The saved kernels and tilings, timed anew. Damaged data raises a LookupError, a TypeError or a ValueError."""
     model = _model_from(record["model"])
-    setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
+    setting = setting_from(record, origin)
     graph = Graph(model)
     l2, launches = Residency(graph, setting), []
     timed: dict[tuple[int, FrozenDict[float]], tuple[Plan, Cost]] = {}
@@ -126,9 +124,9 @@ def parts_from(record: Mapping[str, Any], origin: PathLike) -> tuple[Model, Sequ
                 raise ValueError(f"it has no tensor {name!r}.")
         key = each["plan"], l2.shares(feeds)
         if each["plan"] is not None and key not in timed:
-            here = {"chip": record["chip"], "budget": record["budget"], "l2_state": key[1] or "cold"}
+            shared = {name: record[name] for name in ("chip", "budget", "shipped_timing") if name in record}
+            here = shared | {"l2_state": key[1] or "cold"}
             plan = plan_from(record["plans"][each["plan"]] | here, origin)
-            plan = dataclasses.replace(plan, time_us=float(results.simulate(plan).time_us))
             timed[key] = plan, tiled_cost(plan)
         step = Step(str(each["step"]), each["root"], feeds, gives=each["gives"], scope=str(each["scope"]))
         made, l2 = launch(graph, step, timed.get(key), l2, setting.chip)

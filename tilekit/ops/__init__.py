@@ -1,7 +1,11 @@
 """The ops that ship with tilekit. Each function returns a `tilekit.Op`."""
 
+from tilekit.ops.attending import attention
+from tilekit.ops.convolution import avg_pool2d, conv1d, conv2d, max_pool2d
 from tilekit.ops.cube import matmul
-from tilekit.ops.flash import attention
+from tilekit.ops.indexing import embedding, gather, scatter
+from tilekit.ops.layers import cumsum, group_norm, rope
+from tilekit.ops.movement import concat, pad, transpose
 from tilekit.ops.pointwise import (
     abs,
     add,
@@ -22,38 +26,71 @@ from tilekit.ops.pointwise import (
     silu,
     sqrt,
     subtract,
+    swiglu,
     tanh,
 )
-from tilekit.ops.rowwise import fused, log_softmax, rms_norm, softmax
+from tilekit.ops.quantised import grouped_matmul, quant_matmul
+from tilekit.ops.rowwise import (
+    add_rms_norm,
+    argmax,
+    dynamic_quant,
+    fused,
+    layer_norm,
+    log_softmax,
+    reduce,
+    rms_norm,
+    softmax,
+)
 from tilekit.ops.sorting import sort, topk
 
 __all__ = [
     "abs",
     "add",
+    "add_rms_norm",
+    "argmax",
     "attention",
+    "avg_pool2d",
     "cast",
+    "concat",
+    "conv1d",
+    "conv2d",
+    "cumsum",
     "divide",
+    "dynamic_quant",
+    "embedding",
     "exp",
     "fused",
+    "gather",
     "gelu",
+    "group_norm",
+    "grouped_matmul",
+    "layer_norm",
     "log",
     "log_softmax",
     "matmul",
+    "max_pool2d",
     "maximum",
     "minimum",
     "multiply",
     "negative",
+    "pad",
     "power",
+    "quant_matmul",
     "reciprocal",
+    "reduce",
     "relu",
     "rms_norm",
+    "rope",
     "rsqrt",
+    "scatter",
     "sigmoid",
     "silu",
     "softmax",
     "sort",
     "sqrt",
     "subtract",
+    "swiglu",
     "tanh",
     "topk",
+    "transpose",
 ]

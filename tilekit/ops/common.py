@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,26 +12,60 @@ import numpy as np
 
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware.dtypes import dtype_name
+from tilekit.kernel.blame import users_line
 from tilekit.kernel.buffer import shape_of
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.draft import MAX_VALUE, ladder, option
-from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum
+from tilekit.kernel.declarations import LARGEST_TILE
+from tilekit.kernel.draft import MAX_VALUE, ladder
+from tilekit.kernel.expr import Expr, Term, maximum, minimum, up, var
 from tilekit.kernel.formula import Formula, symbol
-from tilekit.kernel.ir import Key
 from tilekit.kernel.tile import Span, Tile
 from tilekit.lowering.op import Op
 
 Shape = tuple[int, ...]
+Symbols = tuple[Term, ...]
 Inputs = Mapping[str, tuple[Shape, str]]
+Rows = tuple[tuple[Any, ...], ...]  # a formula as `Formula.rows` gives it, which can be compared
 MAX_ELEMENTS = 2**40
-_LARGEST_TILE = 2**21
+_FAMILIES_KEPT = 128
+_families: OrderedDict[tuple[Any, ...], Op] = OrderedDict()
 
 
-def shipped(name: str, family: str, describe: Callable[..., None], *args: Any, variants: Sequence[str]) -> Op:
+class Sizes:
+    """An op's sizes as the symbols that ``k.size`` gives, so that one description serves all its shapes."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, int] = {}
+
+    def __call__(self, name: str, number: int) -> Expr:
+        self.values[name] = number
+        return var(f"size.{name}")
+
+    def shape(self, name: str, shape: Shape) -> Symbols:
+        return tuple(self(f"{name}_{axis}", size) for axis, size in enumerate(shape))
+
+    def axes(self, name: str, shape: Shape) -> Symbols:
+        """The same, but an axis of length 1 stays a number, since that changes what is described."""
+        return tuple(1 if size == 1 else self(f"{name}_{axis}", size) for axis, size in enumerate(shape))
+
+
+def shipped(
+    name: str,
+    family: str,
+    sizes: Sizes,
+    describe: Callable[..., None],
+    *args: Any,
+    variants: Sequence[str] = ("default",),
+) -> Op:
     """An op that `describe(*args, builder)` describes. `family` names the published timings that speak for it."""
-    op = Op(name, functools.partial(describe, *args), variants)
-    op._family = family
-    return op
+    key = (describe, family, repr(args), tuple(variants), tuple(sizes.values))
+    if key not in _families:
+        op = _families[key] = Op(name, functools.partial(describe, *args), variants, sizes=sizes.values)
+        op._family, op._reads_all_of_chip = family, False
+        if len(_families) > _FAMILIES_KEPT:
+            _families.popitem(last=False)
+    _families.move_to_end(key)
+    return _families[key].resized(name, **sizes.values)
 
 
 def call_text(function: str, *args: Any, **changed: Any) -> str:
@@ -58,6 +93,16 @@ def dtype_among(op: str, dtype: Any, allowed: Sequence[str]) -> str:
     return name
 
 
+def axis_of(shape: Shape, axis: Any) -> int:
+    """The axis, counted from the first."""
+    return whole(f"The axis of a shape with {len(shape)} axes", axis, -len(shape), len(shape) - 1) % len(shape)
+
+
+def around(shape: Shape, axis: int) -> Shape:
+    """The shape as (all before the axis, the axis, all after it)."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
 def finite(name: str, number: Any, low: float = -math.inf) -> float:
     if isinstance(number, bool) or not isinstance(number, int | float | np.number) or not low <= number < math.inf:
         raise TilekitError(
@@ -78,7 +123,8 @@ def checked_inputs(inputs: Mapping[str, Any]) -> dict[str, tuple[Shape, str]]:
 
 def traced(formula: Formula | Callable[..., Any], names: Sequence[str]) -> Formula:
     """A formula in these inputs, from one or from a NumPy function of them."""
-    body = formula(*map(symbol, names)) if callable(formula) else formula
+    with users_line():
+        body = formula(*map(symbol, names)) if callable(formula) else formula
     if not isinstance(body, Formula) or not body.inputs or not set(body.inputs) <= set(names):
         raise TilekitError(f"The formula must be a NumPy function of {', '.join(names)}, such as lambda x: np.exp(x).")
     return body
@@ -117,34 +163,56 @@ def merge_axes(shapes: Sequence[Shape], axis: int | None = None) -> tuple[list[S
     return list(zip(*merged)), place
 
 
-def spread(count: Term, lengths: Sequence[int], last_unit: int = 1) -> list[tuple[int, Term]]:
+def spread(count: Term, lengths: Sequence[Term], last_unit: int = 1) -> list[tuple[Term, Term]]:
     """(extent, tile) for each axis, for tiles of about `count` elements that fill the innermost axes first."""
     axes = []
     for number, length in enumerate(lengths[::-1]):
         axes.append((length, 1 if length == 1 else minimum(count, length)))
-        count = maximum(1, count // (length if number else ceildiv(length, last_unit) * last_unit))
+        count = maximum(1, count // (length if number else up(length, last_unit)))
     return axes[::-1]
+
+
+def like(shape: Shape, full: Symbols) -> Symbols:
+    """A shape that broadcasts to `full`, in its symbols."""
+    return tuple(
+        1 if size == 1 else whole_size for size, whole_size in zip((1,) * (len(full) - len(shape)) + shape, full)
+    )
 
 
 def window(tensor: Tile, spans: Sequence[Span | Term]) -> Tile:
     """The tensor's tile for these spans of the broadcast shape. A term in place of a span indexes its axis away."""
     narrow = [slice(None) if isinstance(span, Span) else 0 for span in spans]
-    return tensor[tuple(span if size != 1 else one for span, one, size in zip(spans, narrow, tensor.view.shape))]
+    return tensor[tuple(span if own.upper != 1 else one for span, one, own in zip(spans, narrow, tensor.spans))]
 
 
-def tile_param(k: Builder, name: str, extent: int, unit: int = 1, per_doubling: int = 8) -> Expr:
+def store(k: Builder, formula: Any, target: Tile, *, name: str, copies: Term, **options: Any) -> None:
+    """Compute a formula into UB, laid out as `target` is in GM, and copy it there."""
+    stored = sorted(range(len(target.spans)), key=target.view.axes.__getitem__)
+    order = list(range(len(stored))) if target.view.layout == "NZ" else stored
+    spans = [target.spans[axis] for axis in order]
+    result = k.buffer(f"{target.view.name}_ub", "UB", spans, target.dtype, copies=copies)
+    seen = result.transpose(*map(order.index, range(len(order))))
+    k.copy(k.vector(formula, seen, name=name, **options), target)
+
+
+def tile_param(k: Builder, name: str, extent: Term, unit: int = 1, per_doubling: int = 8) -> Expr:
     """A tile size that is searched in multiples of `unit` up to the whole extent, and may be pinned to anything."""
-    options = ladder(ceildiv(min(extent, _LARGEST_TILE), unit), per_doubling)
-    return k._draft.add_key(Key(name, options, minimum(option(name) * unit, extent), MAX_VALUE, 1, MAX_VALUE))
+    rungs = ladder(LARGEST_TILE // unit, per_doubling)
+    return k.param(name, rungs, tried=lambda rung: minimum(rung * unit, extent), legal=(1, MAX_VALUE))
 
 
-def choice(k: Builder, name: str, searched: tuple[int, ...], low: int, high: int) -> Expr:
-    """A small count or flag, which may be pinned to more values than are searched."""
-    return k._draft.add_key(Key(name, searched, option(name), high, low, high))
+def whole_param(k: Builder, name: str, extent: Term, why: str) -> Expr:
+    """A tile size that this variant needs to be the whole extent, at least."""
+    return k.param(name, [1], tried=lambda _: extent, legal=(extent, MAX_VALUE), why=why)
 
 
 def buffers_param(k: Builder) -> Expr:
-    return choice(k, "buffers", (1, 2), 1, 8)
+    return k.param("buffers", (1, 2), legal=(1, 8))
+
+
+def worth_searching(k: Builder, holds: Term) -> Term:
+    """A `limit` for a variant's first key: it is searched only where it can pay, or if the user asks for it."""
+    return (holds | k.pinned("variant")) * MAX_VALUE - 1
 
 
 def flags(**given: Any) -> dict[str, bool]:

@@ -2,243 +2,254 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilekit.errors import TilekitError, whole
 from tilekit.hardware.chip import FRACTAL
-from tilekit.hardware.dtypes import FLOATS
+from tilekit.hardware.dtypes import itemsize
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.expr import ceildiv, maximum, minimum
-from tilekit.kernel.formula import apply
-from tilekit.kernel.primitives import Triangle
+from tilekit.kernel.draft import MAX_VALUE
+from tilekit.kernel.expr import Term, all_of, ceildiv, log2, maximum, minimum, pow2, up
+from tilekit.kernel.primitives import Band, Issue
 from tilekit.kernel.tile import ONE, Span, Tile
-from tilekit.lowering.op import Op
 from tilekit.ops import common
-from tilekit.ops.rowwise import LOWEST
+from tilekit.ops.rows import LOWEST
+
+_WIDE = "float32"
+_TINY = float(np.finfo(np.float32).tiny)
+_HALF_L0 = 32 * 1024  # bytes of L0A or L0B for each of two copies
 
 
 @dataclass(frozen=True)
-class _Problem:
-    batch: int
-    heads: int
-    kv_heads: int
-    q_len: int
-    kv_len: int
-    head_dim: int
-    v_dim: int
+class Problem:
+    """If `stacked`, a KV head's `group` of query heads are the rows of one product. `mask` is its shape, and which
+    of batch, heads, queries and keys it varies with."""
+
+    batch: Term
+    kv_heads: Term
+    group: Term
+    q_len: Term
+    kv_len: Term
+    head_dim: Term
+    v_dim: Term
+    page: Term
+    window: Term | None
     dtype: str
     scale: float
-    mask: common.Shape | None
+    mask: tuple[common.Symbols, tuple[bool, ...]] | None
     causal: bool
+    stacked: bool
+    one_query: bool
 
 
-def _describe(p: _Problem, k: Builder) -> None:
-    group = p.heads // p.kv_heads
-    # With no mask, the heads that share keys are simply more rows of one product.
-    stacked = (group, p.q_len) if p.causal or p.mask is not None else (1, group * p.q_len)
-    q = k.input("q", (p.batch, p.heads, p.q_len, p.head_dim), p.dtype).reshape(
-        p.batch, p.kv_heads, *stacked, p.head_dim
-    )
-    keys = k.input("k", (p.batch, p.kv_heads, p.kv_len, p.head_dim), p.dtype)
-    values = k.input("v", (p.batch, p.kv_heads, p.kv_len, p.v_dim), p.dtype)
-    mask = None
-    if p.mask is not None:
-        batch, heads, *plane = ((1, 1, 1, 1) + p.mask)[-4:]
-        mask = k.input("mask", p.mask, p.dtype).reshape(batch, *((1, 1) if heads == 1 else (p.kv_heads, group)), *plane)
-    o = k.output("o", (p.batch, p.heads, p.q_len, p.v_dim), p.dtype).reshape(p.batch, p.kv_heads, *stacked, p.v_dim)
-    tile_q = k.param("tile_q", min(stacked[1], 1024), multiple=FRACTAL)
-    tile_kv = k.param("tile_kv", min(p.kv_len, 2048), multiple=FRACTAL)
-    buffers = common.buffers_param(k)
-    with k.deal((p.batch, 1), (p.kv_heads, 1), (stacked[0], 1), (stacked[1], tile_q)) as (*head, rows):
-        job = _Job(p, k, [span.start for span in head], rows, Span.of(minimum(tile_kv, p.kv_len)), buffers)
-        query = k.copy(k.copy(q[(*job.head, rows)], "L1", copies=buffers), "L0A")
-        end = maximum(1, minimum(p.kv_len, rows.start + rows.size + p.kv_len - p.q_len)) if p.causal else p.kv_len
-        width, last = job.width.size, (ceildiv(end, tile_kv) - 1) * tile_kv
-        first = Span(0, minimum(width, end), width)
-        # The cube is one tile ahead: it scores the next keys while the vector cores weigh these.
-        job.score(query, keys, first)
-        job.weigh(mask, first)
-        with k.loop(Span(tile_kv, maximum(0, end - tile_kv), p.kv_len, sure=False), tile_kv) as cols:
-            job.score(query, keys, cols)
-            job.mix(values, Span(cols.start - tile_kv, width, width))
-            job.weigh(mask, cols)
-            k.vector((job.output + job.mixed()) * job.fade, job.output, name="update")
-        job.mix(values, Span(last, end - last, width))
-        result = k.vector((job.output + job.mixed()) * np.reciprocal(job.total), p.dtype, name="normalise")
-        k.copy(result, o[(*job.head, job.mine)])
+class Tiling(NamedTuple):
+    tile_q: Term
+    single_kv: Term
+    tile_kv: Term
+    base_n: Term
+    base_k: Term
+    load_kv: Term
+    tile_rows: Term
+    lookahead: Term
+    buffers: Term
 
 
-class _Job:
-    """The buffers and steps for one tile of queries. Tiles cross between cube and vector through GM or UB."""
+def _keys(k: Builder, p: Problem, rows: Term, length: Term, through_gm: bool) -> Tiling:
+    """A step is `tile_q` by `tile_kv` scores. The search fills L0 with the pieces of a step, or keeps them small."""
 
-    def __init__(self, p: _Problem, k: Builder, head: list[Any], rows: Span, width: Span, buffers: Any) -> None:
-        self.p, self.k, self.head, self.rows, self.width, self.mine = p, k, head, rows, width, k.share(rows)
-        self.through_gm = k.variant == "via_gm"
-        d, dv, mine, wide = p.head_dim, p.v_dim, self.mine, "float32"
-        self._shapes: dict[str, Any] = {
-            "k_l1": ((width, d), p.dtype, buffers),
-            "k_l0b": ((d, width), p.dtype, 1),
-            "s_l0c": ((rows, width), wide, 1),
-            "s_gm": ((rows, width), wide, 2),
-            "s_ub": ((mine, width), wide, buffers),
-            "p_ub": ((mine, width), p.dtype, buffers),
-            "p_gm": ((rows, width), p.dtype, 2),
-            "p_l1": ((rows, width), p.dtype, buffers),
-            "p_l0a": ((rows, width), p.dtype, 1),
-            "v_l1": ((width, dv), p.dtype, buffers),
-            "v_l0b": ((width, dv), p.dtype, 1),
-            "pv_l0c": ((rows, dv), wide, 1),
-            "pv_gm": ((rows, dv), wide, 2),
-            "pv_ub": ((mine, dv), wide, 1),
-        }
-        self._made: dict[str, Tile] = {}
-        self.top, self.total, self.output = (
-            k.vector(start, k.buffer(name, "UB", (mine, cols), wide), name=f"start_{name}")
-            for name, cols, start in (("max", ONE, LOWEST), ("sum", ONE, 0.0), ("o_ub", dv, 0.0))
+    def size(name: str, options: tuple[int, ...], largest: Term, **more: Any) -> Term:
+        return k.param(
+            name, options, tried=lambda option: minimum(option, up(largest, FRACTAL)), multiple=FRACTAL, **more
         )
-        self.higher, self.fade = (k.buffer(name, "UB", (mine, ONE), wide) for name in ("new_max", "fade"))
 
-    def _tile(self, name: str, cols: Span) -> Tile:
-        """A buffer, cut to the length of this tile of keys."""
-        shape, dtype, copies = self._shapes[name]
-        if name not in self._made:
-            self._made[name] = self.k.buffer(name, name.split("_")[1], shape, dtype, copies=copies)
-        return self._made[name][
-            tuple(Span(0, cols.size, span.most) if span is self.width else slice(None) for span in shape)
-        ]
+    def rounded_down(count: Term) -> Term:
+        return maximum(FRACTAL, pow2(log2(count + 1) - 1))
 
-    def _product(self, result: str, left: Tile, right: str, source: Tile, cols: Span) -> None:
+    split, cores = k.variant == "split_kv", k.chip.cube_cores
+    worthwhile = all_of(p.batch * p.kv_heads * ceildiv(rows, 128) < 2 * cores, length >= 512) if split else 1
+    tile_q = size("tile_q", (16, 32, 64, 96, 128, 192, 256), rows, limit=common.worth_searching(k, worthwhile))
+    single_kv = length
+    if split:
+        counts = sorted({max(2, cores * waves // tasks) for tasks in range(1, cores + 1) for waves in (1, 2)})
+        single_kv = k.param("single_kv", counts, tried=lambda parts: up(ceildiv(length, parts), 128), multiple=FRACTAL)
+    tile_kv = size("tile_kv", (32, 128, 256, 512, 1024, 2048), single_kv)
+    elements = _HALF_L0 // itemsize(p.dtype)
+    base_n = size("base_n", (32, 256), minimum(rounded_down(_HALF_L0 // 2 // tile_q), maximum(tile_kv, p.v_dim)))
+    deepest = minimum(rounded_down(elements // maximum(tile_q, base_n)), maximum(tile_kv, p.head_dim))
+    base_k = size("base_k", (256,), minimum(deepest, base_n * 2))
+    piece = maximum(base_n, base_k)
+    load_kv = k.param("load_kv", (1, 2, 4), tried=lambda pieces: minimum(pieces * piece, tile_kv), multiple=FRACTAL)
+    tile_rows = tile_q
+    if through_gm:  # two vector cores take this many scores together
+        strips = (4096, 16_384, 32_768)
+        tile_rows = k.param(
+            "tile_rows",
+            strips,
+            tried=lambda scores: minimum(tile_q, maximum(2, scores // tile_kv // 2 * 2)),
+            multiple=2,
+        )
+    steps = ceildiv(single_kv, tile_kv)
+    lookahead = k.param("lookahead", (1, 2), tried=lambda trips: minimum(trips, steps - 1), legal=(0, 4))
+    return Tiling(tile_q, single_kv, tile_kv, base_n, base_k, load_kv, tile_rows, lookahead, common.buffers_param(k))
+
+
+def describe(p: Problem, k: Builder) -> None:
+    heads, (apart, count) = p.kv_heads * p.group, (1, p.group * p.q_len) if p.stacked else (p.group, p.q_len)
+    tasks, split = (p.batch, p.kv_heads, apart, count), k.variant == "split_kv"
+    q = k.input("q", (p.batch, heads, p.q_len, p.head_dim), p.dtype).reshape(*tasks, p.head_dim)
+    keys = k.input("k", (p.batch, p.kv_heads, p.kv_len, p.head_dim), p.dtype, page=p.page)
+    values = k.input("v", (p.batch, p.kv_heads, p.kv_len, p.v_dim), p.dtype, page=p.page)
+    mask = None if p.mask is None else k.input("mask", p.mask[0], p.dtype).reshape(_mask_shape(p, tasks))
+    o = k.output("o", (p.batch, heads, p.q_len, p.v_dim), p.dtype)
+    offset = p.kv_len - p.q_len  # of the first query among the keys
+    first = maximum(0, offset + 1 - p.window) if p.window is not None and p.stacked else 0
+    through_gm = k.variant == "via_gm" or (split and "UB>L1" not in k.chip.paths)
+    t = _keys(k, p, count, p.kv_len - first, through_gm)
+    shares = [(p.kv_len - first, t.single_kv)] * split
+    parts = ceildiv(p.kv_len - first, t.single_kv)
+    widths = {"o": p.v_dim, "max": 1, "sum": 1} if split else {}
+    partial = [k.workspace(f"partial_{name}", (parts, *tasks, width), _WIDE) for name, width in widths.items()]
+
+    with k.deal(*((size, 1) for size in tasks[:3]), (count, t.tile_q), *shares) as spans:
+        head, rows = [span.start for span in spans[:3]], spans[3]
+        seen = spans[4] + first if split else Span.of(p.kv_len - first) + first
+        if not p.stacked and (p.causal or p.window is not None):  # only the keys that some query of this tile sees
+            end = maximum(1, minimum(p.kv_len, rows.start + rows.size + offset)) if p.causal else p.kv_len
+            start = 0 if p.window is None else maximum(0, rows.start + offset + 1 - p.window)
+            seen = Span(start, maximum(1, end - start), p.kv_len)
+        task = _Task(k, p, t, rows, through_gm)
+        query = k.copy(q[(*head, rows)], "L1", copies=t.buffers)
+        with k.loop(seen, t.tile_kv) as step:
+            scores = task.score(query, keys[head[0], head[1]], step)
+            weights = task.weigh(scores, None if mask is None else common.window(mask, head), step)
+            with k.lookahead(t.lookahead):  # the cube scores the next keys while the vector cores weigh these
+                task.update(task.mix(weights, values[head[0], head[1]], step))
+        with task.strips() as (mine, own):
+            if not split:
+                result = own(task.output) * np.reciprocal(np.maximum(own(task.total), _TINY))
+                common.store(k, result, o.reshape(*tasks, p.v_dim)[(*head, mine)], name="normalise", copies=1)
+            for state, target in zip((task.output, task.top, task.total), partial):
+                k.copy(own(state), target[(spans[-1].index, *head, mine)])
+    if split:
+        _merge(k, [each.reshape(parts, p.batch * heads * p.q_len, each.shape[-1]) for each in partial], o)
+
+
+def _mask_shape(p: Problem, tasks: common.Symbols) -> common.Symbols:
+    assert p.mask is not None
+    by_batch, by_head, by_query, by_key = p.mask[1]
+    varies = (by_batch, by_head, by_head, by_query or (p.stacked and by_head), by_key)
+    return tuple(size if own else 1 for size, own in zip((*tasks, p.kv_len), varies))
+
+
+def _merge(k: Builder, partial: list[Tile], o: Tile) -> None:
+    """A phase that weighs each share's result by its largest score, and adds them up."""
+    parts, count, width = partial[0].shape
+    tile_cols = minimum(width, maximum(8, 4096 // parts // 8 * 8))
+    tile_rows = minimum(maximum(1, 4096 // (parts * up(width, 8))), ceildiv(count, max(1, k.chip.vector_cores)))
+    with k.deal((count, tile_rows), (width, tile_cols)) as (rows, cols):
+        top, total = (k.copy(each[:, rows], "UB", copies=2) for each in partial[1:])
+        output, weight = k.copy(partial[0][:, rows, cols], "UB", copies=2), np.exp(top - top.max(0))
+        merged = (output * weight).sum(0) * np.reciprocal(np.maximum((total * weight).sum(0), _TINY))
+        common.store(k, merged, o.reshape(1, count, width)[:, rows, cols], name="merge", copies=2)
+
+
+class _Task:
+    """One tile of queries. Both products share the buffers of L1 and L0, and tiles cross through GM or UB."""
+
+    def __init__(self, k: Builder, p: Problem, t: Tiling, rows: Span, through_gm: bool) -> None:
+        self.k, self.p, self.t, self.rows, self.through_gm = k, p, t, rows, through_gm
+        widest = maximum(p.head_dim, minimum(t.base_n, p.v_dim))
+        self._l1 = k.buffer("kv_l1", "L1", (t.load_kv, widest), p.dtype, copies=t.buffers)
+        self._l0a = k.buffer("left", "L0A", (rows, t.base_k), p.dtype, copies=t.buffers)
+        self._l0b = k.buffer("right", "L0B", (t.base_k, t.base_n), p.dtype, copies=t.buffers)
+        self._l0c = k.buffer("acc", "L0C", (rows, t.base_n), _WIDE, copies=t.buffers)
+        each = k.share(Span.of(minimum(rows.upper, t.tile_rows))).upper if through_gm else k.share(rows).upper
+        held = ceildiv(rows.upper, t.tile_rows) if through_gm else 1, each
+        self.top, self.total, self.output = (
+            k.vector(start, k.buffer(name, "UB", (*held, width), _WIDE), name=f"start_{name}")
+            for name, width, start in (("max", ONE, LOWEST), ("sum", ONE, 0.0), ("o_acc", p.v_dim, 0.0))
+        )
+        self._fade = k.buffer("fade", "UB", (*held, ONE), _WIDE)
+
+    @contextlib.contextmanager
+    def strips(self) -> Iterator[tuple[Span, Any]]:
+        """The rows that a vector core takes at a time, and a function that cuts its state to them."""
+        with self.k.loop(self.rows, self.t.tile_rows) if self.through_gm else contextlib.nullcontext() as strip:
+            mine = self.k.share(strip or self.rows)
+            yield mine, lambda state: state[strip.index if strip else 0, Span(0, mine.size, mine.upper)]
+
+    def _crossing(self, name: str, cols: Span | Term) -> Tile:
+        """Where a product's result waits for the vector cores."""
+        if self.through_gm:
+            return self.k.buffer(f"{name}_gm", "GM", (self.rows, cols), _WIDE, copies=self.t.lookahead + 2)
+        return self.k.buffer(f"{name}_ub", "UB", (self.k.share(self.rows), cols), _WIDE, copies=self.t.buffers)
+
+    def _multiply(self, total: Tile, left: Tile, right: Tile) -> None:
         k = self.k
-        held = k.copy(source[(*self.head[:2], cols)], self._tile(f"{right}_l1", cols))
-        total = self._tile(f"{result}_l0c", cols)
-        k.mmad(total, left, k.copy(held, self._tile(f"{right}_l0b", cols), transpose=right == "k"), accumulate=False)
-        if self.through_gm:
-            k.copy(total, self._tile(f"{result}_gm", cols), unit_flag=1)
-        else:
-            k.copy(total[self.mine], self._tile(f"{result}_ub", cols), unit_flag=1)
+        k.stage(Issue())
+        k.mmad(total, k.copy(left, self._l0a.refill(*left.spans)), k.copy(right, self._l0b.refill(*right.spans)))
 
-    def _in_ub(self, name: str, cols: Span) -> Tile:
-        tile = self._tile(f"{name}_ub", cols)
-        return self.k.copy(self._tile(f"{name}_gm", cols)[self.mine], tile) if self.through_gm else tile
+    def _hand_over(self, total: Tile, target: Tile, cols: Span) -> None:
+        self.k.copy(total if self.through_gm else total[self.k.share(self.rows)], target[:, cols], unit_flag=1)
 
-    def score(self, query: Tile, keys: Tile, cols: Span) -> None:
-        self._product("s", query, "k", keys, cols)
+    def _in_ub(self, crossed: Tile, mine: Span) -> Tile:
+        return self.k.copy(crossed[mine], "UB", copies=self.t.buffers) if self.through_gm else crossed
 
-    def weigh(self, mask: Tile | None, cols: Span) -> None:
-        """Online softmax: scores become weights, and `fade` is what earlier tiles must now be scaled by."""
-        k, p, scores = self.k, self.p, self._in_ub("s", cols)
-        scaled = scores * p.scale
-        if mask is not None:
-            source = common.window(mask, (*self.head, self.mine, cols))
-            spans = [ONE if size == 1 else span for size, span in zip(mask.view.shape[-2:], (self.mine, self.width))]
-            self._shapes["mask_ub"] = (tuple(spans), p.dtype, 1)
-            scaled = scaled + k.copy(source, self._tile("mask_ub", cols))
-        k.vector(scaled, scores, name="scale")
-        if p.causal:
-            diagonal = self.mine.start + p.kv_len - p.q_len - cols.start
-            k._draft.add_stage("causal_mask", Triangle(diagonal), "VECTOR", [scores], [scores])
-        k.vector(apply("maximum", self.top, scores.max()), self.higher, name="row_max")
-        k.vector(np.exp(self.top - self.higher), self.fade, name="fade")
-        k.vector(self.higher, self.top, name="keep_max")
-        k.vector(np.exp(scores - self.higher), scores, name="exp")
-        weights = k.vector(scores, self._tile("p_ub", cols), name="round")
-        k.vector(self.total * self.fade + scores.sum(), self.total, name="row_sum")
-        k.copy(weights, self._tile("p_gm" if self.through_gm else "p_l1", cols)[self.mine])
+    def score(self, query: Tile, keys: Tile, step: Span) -> Tile:
+        k, t, scores = self.k, self.t, self._crossing("s", step)
+        with k.loop(step, t.load_kv) as loaded:
+            held = k.copy(keys[loaded], self._l1.refill(loaded, self.p.head_dim))
+            with k.loop(loaded, t.base_n) as piece:
+                total = k.accumulator(self.rows, piece, within=self._l0c)
+                with k.loop(self.p.head_dim, t.base_k) as depth:
+                    self._multiply(total, query[:, depth], held[piece, depth].T)
+                self._hand_over(total, scores, piece)
+        return scores
 
-    def mix(self, values: Tile, cols: Span) -> None:
-        weights = self._tile("p_l1", cols)
-        if self.through_gm:
-            self.k.copy(self._tile("p_gm", cols), weights)
-        self._product("pv", self.k.copy(weights, self._tile("p_l0a", cols)), "v", values, cols)
+    def weigh(self, crossed: Tile, mask: Tile | None, step: Span) -> Tile:
+        """Online softmax: scores become weights, and `fade` is what earlier steps must now be scaled by."""
+        k, p = self.k, self.p
+        weights = k.buffer(
+            "p_gm" if self.through_gm else "p_l1",
+            "GM" if self.through_gm else "L1",
+            (self.rows, step),
+            p.dtype,
+            copies=2 if self.through_gm else 1,
+        )
+        with self.strips() as (mine, own):
+            scores, top, total, fade = self._in_ub(crossed, mine), own(self.top), own(self.total), own(self._fade)
+            added = 0 if mask is None else k.copy(common.window(mask, (mine, step)), "UB")
+            k.vector(scores * p.scale + added if mask is not None else scores * p.scale, scores, name="scale")
+            if p.causal or (p.window is not None and not p.one_query):
+                own_key = p.kv_len - p.q_len - step.start  # the column of the first query's own position
+                limits = own_key if p.causal else MAX_VALUE, -MAX_VALUE if p.window is None else own_key + 1 - p.window
+                k.stage(Band(*limits, mine.start, p.q_len), [scores], [scores], name="causal_mask")
+            higher = k.vector(np.maximum(top, scores.max()), _WIDE, name="row_max")
+            k.vector(np.exp(top - higher), fade, name="fade")
+            k.vector(higher, top, name="keep_max")
+            k.vector(np.exp(scores - higher), scores, name="exp")
+            k.copy(k.vector(scores, p.dtype, name="round", copies=self.t.buffers), weights[mine])
+            k.vector(total * fade + scores.sum(), total, name="row_sum")
+        return weights
 
-    def mixed(self) -> Tile:
-        return self._in_ub("pv", self.width)
+    def mix(self, weights: Tile, values: Tile, step: Span) -> Tile:
+        k, t, mixed = self.k, self.t, self._crossing("pv", self.p.v_dim)
+        held = k.copy(weights, "L1", copies=t.buffers) if self.through_gm else weights
+        with k.loop(self.p.v_dim, t.base_n) as cols:
+            total = k.accumulator(self.rows, cols, within=self._l0c)
+            with k.loop(step, t.load_kv) as loaded:
+                right = k.copy(values[loaded, cols], self._l1.refill(loaded, cols))
+                with k.loop(loaded, t.base_k) as depth:
+                    self._multiply(total, held[:, depth], right[depth])
+            self._hand_over(total, mixed, cols)
+        return mixed
 
-
-def attention(
-    batch: int,
-    heads: int,
-    q_len: int,
-    kv_len: int,
-    head_dim: int,
-    dtype: Any,
-    *,
-    kv_heads: int | None = None,
-    v_dim: int | None = None,
-    scale: float | None = None,
-    mask: bool | tuple[int, ...] = False,
-    causal: bool = False,
-) -> Op:
-    """``o = softmax(q @ kᵀ * scale + mask) @ v``, tile by tile with an online softmax.
-
-    `q`, `k`, `v` and `o` are ``[batch, heads, len, dim]``. Tiles cross between the cube and the vector cores
-    through GM ("via_gm") or, on chips with those paths, through UB ("via_ub").
-
-    Parameters
-    ----------
-    batch, heads, q_len, kv_len, head_dim : int
-    dtype : {"float16", "bfloat16", "float32"}
-    kv_heads : int, optional
-        Fewer heads of `k` and `v`, each serving a run of neighbouring heads of `q`.
-    v_dim : int, optional
-        By default `head_dim`.
-    scale : float, optional
-        By default ``1 / sqrt(head_dim)``.
-    mask : bool or tuple of int
-        Whether there is an input `mask` that is added to the scores. True makes it ``[q_len, kv_len]``; a tuple is
-        its shape, which broadcasts to ``[batch, heads, q_len, kv_len]``.
-    causal : bool
-        Query ``i`` sees the keys up to ``i + kv_len - q_len``. Tiles that no query sees are skipped.
-
-    Examples
-    --------
-    >>> import numpy as np, tilekit as tk
-    >>> plan = tk.solve(tk.ops.attention(1, 1, 2, 2, 16, "float16", causal=True), "910B1")
-    >>> zeros, v = np.zeros((1, 1, 2, 16)), np.arange(32).reshape(1, 1, 2, 16)
-    >>> tk.execute(plan, q=zeros, k=zeros, v=v).o.values[0, 0, :, 0].tolist()
-    [0.0, 8.0]
-    """
-    given = {
-        "batch": batch,
-        "heads": heads,
-        "kv_heads": heads if kv_heads is None else kv_heads,
-        "q_len": q_len,
-        "kv_len": kv_len,
-    }
-    given |= {"head_dim": head_dim, "v_dim": head_dim if v_dim is None else v_dim}
-    n = {name: whole(name, size, 1, 2**31) for name, size in given.items()}
-    if n["heads"] % n["kv_heads"]:
-        raise TilekitError(f"kv_heads={n['kv_heads']} must divide heads={n['heads']}.")
-    full = (n["batch"], n["heads"], n["q_len"], n["kv_len"])
-    shape = (
-        common.sizes("mask", mask)
-        if isinstance(mask, tuple | list)
-        else full[2:]
-        if common.flags(mask=mask)["mask"]
-        else None
-    )
-    if shape is not None and (
-        len(shape) > 4 or any(size not in (1, whole_size) for size, whole_size in zip(shape[::-1], full[::-1]))
-    ):
-        raise TilekitError(f"A mask of shape {shape} does not broadcast to {full}.")
-    kind, causal = common.dtype_among("attention", dtype, FLOATS), common.flags(causal=causal)["causal"]
-    factor = 1 / math.sqrt(n["head_dim"]) if scale is None else common.finite("scale", scale)
-    problem = _Problem(**n, dtype=kind, scale=factor, mask=shape, causal=causal and n["q_len"] > 1)
-    shown = {
-        name: None if n[name] == n[usual] else n[name] for name, usual in (("kv_heads", "heads"), ("v_dim", "head_dim"))
-    }
-    title = common.call_text(
-        "attention",
-        *full,
-        n["head_dim"],
-        kind,
-        **shown,
-        scale=scale and f"{factor:g}",
-        mask=shape is not None,
-        causal=causal,
-    )
-    return common.shipped(title, "attention", _describe, problem, variants=("via_gm", "via_ub"))
+    def update(self, mixed: Tile) -> None:
+        with self.strips() as (mine, own):
+            self.k.vector(
+                own(self.output) * own(self._fade) + self._in_ub(mixed, mine), own(self.output), name="update"
+            )

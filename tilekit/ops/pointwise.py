@@ -4,53 +4,119 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilekit.errors import TilekitError, unknown
-from tilekit.hardware.dtypes import BLOCK_BYTES, FLOATS, INTEGERS, dtype_name, itemsize
+from tilekit.hardware.dtypes import FLOATS, INTEGERS, dtype_name, per_block
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.formula import Formula, apply, substitute
+from tilekit.kernel.expr import product, up
+from tilekit.kernel.formula import Formula, apply, from_rows, substitute, symbol
+from tilekit.kernel.tile import Tile
 from tilekit.lowering.op import Op
 from tilekit.ops import common
-from tilekit.ops.common import Inputs
+from tilekit.ops.common import Inputs, Symbols
 
 
-def describe(formula: Formula, inputs: Inputs, out_dtype: str, name: str, scalar: bool, k: Builder) -> None:
+class Operand(NamedTuple):
+    """What a formula's input stands for: a tensor, seen in `shape`, and then indexed by each of `indices`."""
+
+    tensor: str
+    shape: Symbols
+    indices: tuple[Any, ...] = ()
+
+
+class Operands(NamedTuple):
+    """An op's tensors as (shape, dtype), and its formulas' inputs, which broadcast to `full`."""
+
+    tensors: dict[str, tuple[Symbols, str]]
+    inputs: dict[str, Operand]
+    full: Symbols
+
+    def declare(self, k: Builder) -> dict[str, Tile]:
+        given = {name: k.input(name, *tensor) for name, tensor in self.tensors.items()}
+        tiles = {}
+        for name, operand in self.inputs.items():
+            tiles[name] = given[operand.tensor].reshape(operand.shape)
+            for index in operand.indices:
+                tiles[name] = tiles[name][index]
+        return tiles
+
+
+def merged_operands(sizes: common.Sizes, inputs: Inputs, axis: int | None = None) -> tuple[Operands, int]:
+    """Inputs that broadcast together, with as few axes as that allows, and where `axis` then is."""
     shapes = [shape for shape, _ in inputs.values()]
-    full = common.broadcast(shapes)
-    merged, _ = common.merge_axes([*shapes, full])
-    sources = {key: k.input(key, *inputs[key]).reshape(*shape) for key, shape in zip(inputs, merged)}
-    y = k.output("y", full, out_dtype).reshape(*merged[-1])
-    block = BLOCK_BYTES // min(itemsize(dtype) for dtype in (out_dtype, *(dtype for _, dtype in inputs.values())))
-    padded = math.prod(merged[-1][:-1]) * -(-merged[-1][-1] // block) * block
-    tile_len, buffers = common.tile_param(k, "tile_len", padded, block), common.buffers_param(k)
-    bypass = common.choice(k, "l2_bypass", (0, 1), 0, 1)
-    with k.deal(*common.spread(tile_len, merged[-1], block)) as spans:
-        tiles = {
-            key: k.copy(
-                common.window(sources[key], spans), "UB", copies=buffers, bypass_l2=bypass if shape == merged[-1] else 0
-            )
-            for key, shape in zip(inputs, merged)
-            if key in formula.inputs
-        }
-        result = k.buffer("y_ub", "UB", spans, out_dtype, copies=buffers)
-        k.copy(k.vector(substitute(formula, tiles), result, name=name, scalar=scalar), y[spans])
+    (*merged, full), place = common.merge_axes([*shapes, common.broadcast(shapes)], axis)
+    symbols = sizes.axes("full", full)
+    tensors = {
+        name: (sizes.shape(f"input{at}", shape), dtype) for at, (name, (shape, dtype)) in enumerate(inputs.items())
+    }
+    return Operands(
+        tensors, {name: Operand(name, common.like(own, symbols)) for name, own in zip(inputs, merged)}, symbols
+    ), place
+
+
+def describe(
+    rows: common.Rows, operands: Operands, out: tuple[Symbols, str], name: str, scalar: bool, k: Builder
+) -> None:
+    formula, full, sources = from_rows(rows), operands.full, operands.declare(k)
+    y = k.output("y", *out).reshape(full)
+    block = max(per_block(tile.dtype) for tile in (y, *sources.values()))
+    tile_len = common.tile_param(k, "tile_len", product(full[:-1]) * up(full[-1], block), block)
+    buffers, bypass = common.buffers_param(k), k.param("l2_bypass", (0, 1))
+    with k.deal(*common.spread(tile_len, full, block)) as spans:
+        tiles = {}
+        for key in (key for key in sources if key in formula.inputs):
+            read_once = sources[key].shape == full
+            tiles[key] = k.copy(common.window(sources[key], spans), "UB", copies=buffers, bypass_l2=bypass * read_once)
+        common.store(k, substitute(formula, tiles), y[spans], name=name, copies=buffers, scalar=scalar)
+
+
+def elementwise(
+    title: str, family: str, formula: Formula, inputs: Inputs, out_dtype: str, name: str, scalar: bool = False
+) -> Op:
+    """The op for a formula with no reductions."""
+    sizes = common.Sizes()
+    operands, _ = merged_operands(sizes, inputs)
+    out = sizes.shape("y", common.broadcast([shape for shape, _ in inputs.values()])), out_dtype
+    return common.shipped(title, family, sizes, describe, formula.rows(), operands, out, name, scalar)
 
 
 def _op(name: str, body: Callable[..., Any], inputs: Inputs, out_dtype: str, /, **shown: Any) -> Op:
     shapes, dtypes = (dict.fromkeys(column) for column in zip(*inputs.values()))
     title = common.call_text(name, *shapes, *dtypes, **shown)
-    formula = common.traced(body, list(inputs))
-    return common.shipped(title, name, describe, formula, inputs, out_dtype, name, False, variants=("default",))
+    return elementwise(title, name, common.traced(body, list(inputs)), inputs, out_dtype, name)
 
 
 def scalar_add(shape: Any, dtype: str) -> Op:
     """An add written as a loop on the scalar unit, which the vendor's tuning ladder starts from."""
     inputs = dict.fromkeys(("x1", "x2"), (common.sizes("x1", shape), dtype))
     title, formula = common.call_text("add_scalar", *inputs["x1"]), common.traced(np.add, list(inputs))
-    return common.shipped(title, "add_scalar", describe, formula, inputs, dtype, "add", True, variants=("default",))
+    return elementwise(title, "add_scalar", formula, inputs, dtype, "add", scalar=True)
+
+
+def swiglu(shape: Any, dtype: Any, *, axis: int = -1) -> Op:
+    """``y = silu(gate) * up``, where `gate` and `up` are the first and the second half of `x` along an axis.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> tk.execute(tk.solve(tk.ops.swiglu(4, "float32"), "910B1"), x=[0, 50, 7, 2]).y.values.tolist()
+    [0.0, 100.0]
+    """
+    given, kind, sizes = common.sizes("x", shape) or (1,), common.dtype_among("swiglu", dtype, FLOATS), common.Sizes()
+    axis = common.axis_of(given, axis)
+    outer, length, inner = common.around(given, axis)
+    if length % 2:
+        raise TilekitError(f"swiglu halves axis {axis}, which has {length} elements. Give an even number.")
+    full = sizes.shape("full", (outer, length // 2 * inner))
+    halves = {name: Operand("x", (full[0], 2, full[1]), ((slice(None), at),)) for at, name in enumerate(("gate", "up"))}
+    operands = Operands({"x": (sizes.shape("x", given), kind)}, halves, full)
+    out = sizes.shape("y", (*given[:axis], length // 2, *given[axis + 1 :])), kind
+    formula = symbol("gate") / (1 + np.exp(-symbol("gate"))) * symbol("up")
+    title = common.call_text("swiglu", given, kind, axis=None if axis == len(given) - 1 else axis)
+    return common.shipped(title, "swiglu", sizes, describe, formula.rows(), operands, out, "swiglu", False)
 
 
 def _documented(function: Callable[..., Op], name: str, text: str) -> Any:

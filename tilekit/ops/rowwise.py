@@ -1,4 +1,4 @@
-"""Ops that reduce along one axis: softmax, log-softmax, RMS norm, and any formula of that kind."""
+"""Ops that reduce along one axis: softmaxes, norms, reductions, and any formula of that kind."""
 
 from __future__ import annotations
 
@@ -8,104 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tilekit.errors import TilekitError, whole
-from tilekit.hardware.dtypes import BLOCK_BYTES, FLOATS, dtype_name, itemsize
+from tilekit.errors import TilekitError, unknown, whole
+from tilekit.hardware.dtypes import FLOATS, INTEGERS, dtype_name, is_float
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.draft import MAX_VALUE
-from tilekit.kernel.formula import REDUCTIONS, Formula, apply, substitute, symbol
-from tilekit.kernel.ir import Key
-from tilekit.kernel.primitives.vector import shapes_of
-from tilekit.kernel.tile import ONE, Span, Tile
+from tilekit.kernel.formula import ALONG_AN_AXIS, Formula, substitute, symbol
+from tilekit.kernel.shapes import Index, shapes_of, without_slices
+from tilekit.kernel.tile import Span
 from tilekit.lowering.op import Op
-from tilekit.ops import common, pointwise
-from tilekit.ops.common import Inputs
+from tilekit.ops import common, pointwise, rows
+from tilekit.ops.pointwise import Operand, Operands
 
-VARIANTS = ("whole_row", "online")
-LOWEST = float(np.finfo(np.float32).min)  # a running maximum starts finite, so that a tile of -inf gives no NaN
-_RUNNING: dict[str, Any] = {"max": (-math.inf, np.maximum), "min": (math.inf, np.minimum), "sum": (0.0, np.add)}
-
-
-class _Rows:
-    """A row op's tensors and keys, with the other axes merged as far as broadcasting allows."""
-
-    def __init__(self, k: Builder, inputs: Inputs, out_shape: common.Shape, out_dtype: str, axis: int) -> None:
-        self.k, self.out_dtype = k, out_dtype
-        shapes = [shape for shape, _ in inputs.values()]
-        (*merged, out, full), place = common.merge_axes([*shapes, out_shape, common.broadcast(shapes)], axis)
-        self.inputs = {name: k.input(name, *inputs[name]).reshape(*shape) for name, shape in zip(inputs, merged)}
-        self.y = k.output("y", out_shape, out_dtype).reshape(*out)
-        self.place, self.axis, self.length = place, place - len(full), full[place]
-        others = full[:place] + full[place + 1 :]
-        self.dealt = common.spread(common.tile_param(k, "tile_rows", math.prod(others)), others)
-        if k.variant == "whole_row":
-            why = "the whole_row variant holds a whole row"
-            self.tile_cols = k._draft.add_key(
-                Key("tile_cols", (1,), self.length, MAX_VALUE, self.length, MAX_VALUE, why=why)
-            )
-        else:
-            block = BLOCK_BYTES // min(itemsize(dtype) for _, dtype in inputs.values()) if self.axis == -1 else 1
-            self.tile_cols = common.tile_param(k, "tile_cols", self.length, block, per_doubling=4)
-        self.buffers = common.buffers_param(k)
-        self._landing: dict[str, Tile] = {}
-
-    def spans(self, rows: tuple[Span, ...], cols: Span) -> tuple[Span, ...]:
-        return (*rows[: self.place], cols, *rows[self.place :])
-
-    def load(self, name: str, rows: tuple[Span, ...], cols: Span) -> Tile:
-        """An input's tile in UB. Every pass over the row lands in the same buffer."""
-        source = common.window(self.inputs[name], self.spans(rows, cols))
-        if name not in self._landing:
-            stays = all(isinstance(span.size, int) for span in source.spans)
-            shape = [span.most for span in source.spans]
-            self._landing[name] = self.k.buffer(
-                f"{name}_ub", "UB", shape, source.dtype, copies=1 if stays else self.buffers
-            )
-        return self.k.copy(source, self._landing[name][tuple(Span(0, span.size, span.most) for span in source.spans)])
-
-    def statistic(self, name: str, rows: tuple[Span, ...], start: float) -> Any:
-        """One float32 for each row, carried along it."""
-        return self.k.vector(start, self.k.buffer(name, "UB", self.spans(rows, ONE), "float32"), name=f"start_{name}")
-
-    def finish(self, name: str, formula: Any, rows: tuple[Span, ...], cols: Span) -> None:
-        target = common.window(self.y, self.spans(rows, cols))
-        result = self.k.buffer("y_ub", "UB", target.spans, self.out_dtype, copies=self.buffers)
-        self.k.copy(self.k.vector(formula, result, name=name, passes=True), target)
-
-
-def _along(formula: Formula, axis: int, known: Mapping[int, Any]) -> Formula:
-    """The formula with its reductions along `axis`, and the steps whose ids are `known` replaced."""
-    done = dict(known)
-    for step in formula.steps:
-        if id(step) not in done:
-            detail = axis if step.op in REDUCTIONS else step.detail
-            done[id(step)] = Formula(step.op, tuple(done[id(arg)] for arg in step.args), detail)
-    return done[id(formula)]
-
-
-def _describe(
-    formula: Formula, inputs: Inputs, out_shape: common.Shape, out_dtype: str, axis: int, name: str, k: Builder
-) -> None:
-    op = _Rows(k, inputs, out_shape, out_dtype, axis)
-    found: dict[int, Tile] = {}
-
-    def on_tiles(part: Formula, rows: tuple[Span, ...], cols: Span) -> Any:
-        named = _along(part, op.axis, {key: symbol(key) for key in found})
-        return substitute(
-            named, {key: found[key] if key in found else op.load(key, rows, cols) for key in named.inputs}
-        )
-
-    with k.deal(*op.dealt) as rows:
-        if k.variant == "whole_row":
-            return op.finish(name, on_tiles(formula, rows, Span.of(op.length)), rows, Span.of(op.length))
-        for step in formula.steps:  # each reduction takes a pass over the row
-            if step.op in REDUCTIONS:
-                start, combine = _RUNNING[step.op]
-                running = op.statistic(step.op, rows, start)
-                with k.loop(op.length, op.tile_cols) as cols:
-                    k.vector(combine(running, on_tiles(step, rows, cols)), running, name=f"row_{step.op}", passes=True)
-                found[id(step)] = running
-        with k.loop(op.y.view.shape[op.place], op.tile_cols) as cols:
-            op.finish(name, on_tiles(formula, rows, cols), rows, cols)
+_KINDS = ("sum", "mean", "max", "min")
+_SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 
 
 def _normalised(x: Any, top: Any, total: Any, base: float | None) -> Any:
@@ -118,34 +32,42 @@ def _normalised(x: Any, top: Any, total: Any, base: float | None) -> Any:
     return logs if base == math.e else logs * (1 / math.log(base))
 
 
-def _describe_softmax(shape: common.Shape, dtype: str, axis: int, base: float | None, name: str, k: Builder) -> None:
-    op = _Rows(k, {"x": (shape, dtype)}, shape, dtype, axis)
-    with k.deal(*op.dealt) as rows:
-        if k.variant == "whole_row":
-            x = op.load("x", rows, Span.of(op.length))
-            return op.finish(name, _normalised(x, x.max(op.axis), op.axis, base), rows, Span.of(op.length))
-        top, total = op.statistic("max", rows, LOWEST), op.statistic("sum", rows, 0.0)
+def _describe_softmax(
+    operands: Operands, y: rows.Output, place: int, base: float | None, name: str, k: Builder
+) -> None:
+    op = rows.RowKernel(k, operands, {"y": y}, place)
+    with k.deal(*op.dealt) as tile:
+        if k.variant != "online":
+            x = op.load("x", tile, Span.of(op.length))
+            return op.finish(name, _normalised(x, x.max(op.axis), op.axis, base), tile, Span.of(op.length))
+        top, total = op.statistic("max", tile, rows.LOWEST), op.statistic("sum", tile, 0.0)
         with k.loop(op.length, op.tile_cols) as cols:
-            x = op.load("x", rows, cols)
-            higher = k.vector(apply("maximum", top, x.max(op.axis)), "float32", name="row_max", passes=True)
-            k.vector(total * np.exp(top - higher) + np.exp(x - higher).sum(op.axis), total, name="row_sum", passes=True)
+            x = op.load("x", tile, cols)
+            higher = op.vector(np.maximum(top, x.max(op.axis)), "float32", "row_max")
+            op.vector(total * np.exp(top - higher) + np.exp(x - higher).sum(op.axis), total, "row_sum")
             k.vector(higher, top, name="keep_max")
         with k.loop(op.length, op.tile_cols) as cols:
-            op.finish(name, _normalised(op.load("x", rows, cols), top, total, base), rows, cols)
+            op.finish(name, _normalised(op.load("x", tile, cols), top, total, base), tile, cols)
 
 
 def _softmax(name: str, shape: Any, dtype: Any, axis: int, base: float | None) -> Op:
-    sizes, kind = common.sizes("x", shape) or (1,), common.dtype_among(name, dtype, FLOATS)
-    axis = whole(f"The axis of a shape with {len(sizes)} axes", axis, -len(sizes), len(sizes) - 1) % len(sizes)
-    shown = {"axis": None if axis == len(sizes) - 1 else axis, "base": None if base in (None, math.e) else f"{base:g}"}
-    title = common.call_text(name, sizes, kind, **shown)
-    return common.shipped(title, name, _describe_softmax, sizes, kind, axis, base, name, variants=VARIANTS)
+    given, kind, sizes = common.sizes("x", shape) or (1,), common.dtype_among(name, dtype, FLOATS), common.Sizes()
+    axis = common.axis_of(given, axis)
+    shown = {"axis": None if axis == len(given) - 1 else axis, "base": None if base in (None, math.e) else f"{base:g}"}
+    operands, place = pointwise.merged_operands(sizes, {"x": (given, kind)}, axis)
+    y, variants = (
+        rows.Output((), operands.tensors["x"][0], operands.full, kind),
+        rows.variants_for(operands, place, given[axis]),
+    )
+    title = common.call_text(name, given, kind, **shown)
+    return common.shipped(title, name, sizes, _describe_softmax, operands, y, place, base, name, variants=variants)
 
 
 def softmax(shape: Any, dtype: Any, *, axis: int = -1) -> Op:
     """``y = exp(x) / sum(exp(x))`` along an axis, computed in float32 with the maximum subtracted.
 
-    The "whole_row" variant holds whole rows in UB. The "online" one reads each row twice, in tiles.
+    The "whole_row" variant holds whole rows in UB, and "packed" short ones end to end. The "online" one reads each row
+    twice, in tiles.
 
     Parameters
     ----------
@@ -200,14 +122,129 @@ def rms_norm(shape: Any, dtype: Any, *, eps: float = 1e-6) -> Op:
     >>> tk.execute(plan, x=[[4, -4]], weight=[1, 2]).y.values.tolist()
     [[1.0, -2.0]]
     """
-    sizes, kind = common.sizes("x", shape) or (1,), common.dtype_among("rms_norm", dtype, FLOATS)
-    x, eps = symbol("x"), common.finite("eps", eps, 0)
-    formula = x * np.reciprocal(np.sqrt(np.square(x).sum() * (1 / sizes[-1]) + eps)) * symbol("weight")
-    inputs = {"x": (sizes, kind), "weight": (sizes[-1:], kind)}
-    title = common.call_text("rms_norm", sizes, kind, eps=None if eps == 1e-6 else f"{eps:g}")
-    return common.shipped(
-        title, "rms_norm", _describe, formula, inputs, sizes, kind, len(sizes) - 1, "rms_norm", variants=VARIANTS
+    return _norm("rms_norm", shape, dtype, eps, 1e-6, {"y": _rms_normalised(symbol("x"), eps)}, ["x"], ["weight"])
+
+
+def _rms_normalised(x: Any, eps: float) -> Formula:
+    return x * np.reciprocal(np.sqrt(np.square(x).mean() + common.finite("eps", eps, 0))) * symbol("weight")
+
+
+def _norm(
+    name: str,
+    shape: Any,
+    dtype: Any,
+    eps: float,
+    usual: float,
+    results: dict[str, Formula],
+    whole: list[str],
+    by_column: list[str],
+) -> Op:
+    given, kind = common.sizes("x", shape) or (1,), common.dtype_among(name, dtype, FLOATS)
+    inputs = dict.fromkeys(whole, (given, kind)) | dict.fromkeys(by_column, (given[-1:], kind))
+    title = common.call_text(name, given, kind, eps=None if eps == usual else f"{eps:g}")
+    return rows.row_op(title, name, inputs, {key: (each, kind) for key, each in results.items()}, len(given) - 1, name)
+
+
+def add_rms_norm(shape: Any, dtype: Any, *, eps: float = 1e-6) -> Op:
+    """``sum = x + residual``, and `y`, its `rms_norm` with `weight`, in one kernel.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> out = tk.execute(tk.solve(tk.ops.add_rms_norm(2, "float32", eps=0), "910B1"), [1, 1], [3, -5], [1, 2])
+    >>> out["y"].values.tolist(), out["sum"].values.tolist()
+    ([1.0, -2.0], [4.0, -4.0])
+    """
+    added = symbol("x") + symbol("residual")
+    return _norm(
+        "add_rms_norm",
+        shape,
+        dtype,
+        eps,
+        1e-6,
+        {"y": _rms_normalised(added, eps), "sum": added},
+        ["x", "residual"],
+        ["weight"],
     )
+
+
+def layer_norm(shape: Any, dtype: Any, *, eps: float = 1e-5) -> Op:
+    """``y = (x - mean(x)) / sqrt(var(x) + eps) * weight + bias`` along the last axis.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> plan = tk.solve(tk.ops.layer_norm(2, "float32", eps=0), "910B1")
+    >>> tk.execute(plan, x=[1, 5], weight=[1, 2], bias=[0, 10]).y.values.tolist()
+    [-1.0, 12.0]
+    """
+    y = _rms_normalised(symbol("x") - symbol("x").mean(), eps) + symbol("bias")
+    return _norm("layer_norm", shape, dtype, eps, 1e-5, {"y": y}, ["x"], ["weight", "bias"])
+
+
+def int8_scale(top: Any) -> Any:
+    """The scale that takes a row's largest magnitude to 127."""
+    return top / 127
+
+
+def as_int8(x: Any, scale: Any) -> Any:
+    """A row in units of its scale. One of zeros has the scale 0, and stays zeros."""
+    return np.rint(x / np.maximum(scale, _SMALLEST_SCALE))
+
+
+def dynamic_quant(shape: Any, dtype: Any) -> Op:
+    """Each row of `x` as int8 in `y`, with its float32 ``scale = max(|x|) / 127``, so that ``x ≈ y * scale``.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> out = tk.execute(tk.solve(tk.ops.dynamic_quant((1, 2), "float16"), "910B1"), x=[[-254, 20]])
+    >>> out.y.values.tolist(), out.scale.values.tolist()
+    ([[-127, 10]], [2.0])
+    """
+    given, kind = common.sizes("x", shape) or (1,), common.dtype_among("dynamic_quant", dtype, FLOATS)
+    scale = int8_scale(np.absolute(symbol("x")).max())
+    results = {"y": (as_int8(symbol("x"), scale), "int8"), "scale": (scale, "float32")}
+    title = common.call_text("dynamic_quant", given, kind)
+    return rows.row_op(title, "dynamic_quant", {"x": (given, kind)}, results, len(given) - 1, "quantise", ("scale",))
+
+
+def _reduction(name: str, shape: Any, dtype: Any, kind: str, axis: int) -> Op:
+    given, own = common.sizes("x", shape) or (1,), common.dtype_among(name, dtype, FLOATS + INTEGERS)
+    if kind == "mean" and not is_float(own):
+        raise TilekitError(f"The mean of {own} is no {own}. Cast to a float type first.")
+    axis = common.axis_of(given, axis)
+    title = common.call_text(
+        name, given, own, kind=None if kind in (name, "sum") else kind, axis=None if axis == len(given) - 1 else axis
+    )
+    result = getattr(symbol("x"), kind)(), "int64" if kind == "argmax" else own
+    return rows.row_op(title, name, {"x": (given, own)}, {"y": result}, axis, kind, ("y",))
+
+
+def reduce(shape: Any, dtype: Any, *, kind: str = "sum", axis: int = -1) -> Op:
+    """The "sum", "mean", "max" or "min" of `x` along an axis, which `y` lacks. Floats are added in float32.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> tk.execute(tk.solve(tk.ops.reduce((2, 2), "int32", axis=0), "910B1"), [[1, 2], [30, 40]]).y.values.tolist()
+    [31, 42]
+    """
+    if kind not in _KINDS:
+        raise unknown("kind of reduction", kind, _KINDS)
+    return _reduction("reduce", shape, dtype, kind, axis)
+
+
+def argmax(shape: Any, dtype: Any, *, axis: int = -1) -> Op:
+    """The int64 position of the first largest value along an axis, which `y` lacks. NaN counts as largest.
+
+    Examples
+    --------
+    >>> import tilekit as tk
+    >>> tk.execute(tk.solve(tk.ops.argmax((1, 4), "float16"), "910B1"), [[1, 9, 3, 9]]).y.values.tolist()
+    [1]
+    """
+    return _reduction("argmax", shape, dtype, "argmax", axis)
 
 
 def fused(
@@ -218,8 +255,8 @@ def fused(
     Parameters
     ----------
     formula : callable
-        A function of the inputs, in order, written with operators, NumPy's elementwise functions, and
-        ``.max(axis)``, ``.min(axis)`` and ``.sum(axis)``, which keep their axis.
+        A function of the inputs, in order, written with operators, NumPy's elementwise functions,
+        slices, and reductions such as ``.max(axis)`` and ``.mean(axis)``, which keep their axis.
     inputs : mapping
         Each input's (shape, dtype). They broadcast as in NumPy.
     out_dtype : str, optional
@@ -234,25 +271,66 @@ def fused(
     [[-6.0, 0.0]]
     """
     given = common.checked_inputs(inputs)
-    body = common.traced(formula, list(given))
+    body, result = common.traced(formula, list(given)), dtype_name(out_dtype or next(iter(given.values()))[1])
+    if any(step.op == "slice" for step in body.steps):
+        return _sliced(body, given, result, str(name))
     full = common.broadcast([given[key][0] for key in body.inputs])
     if full != common.broadcast([shape for shape, _ in given.values()]):
         raise TilekitError(
             f"The formula does not use all of {', '.join(given)}. Leave out those that it does not need."
         )
-    result = dtype_name(next(iter(given.values()))[1] if out_dtype is None else out_dtype)
     title = common.call_text(str(name), full, result)
-    reductions = [step for step in body.steps if step.op in REDUCTIONS]
-    if not reductions:
-        return common.shipped(
-            title, "", pointwise.describe, body, given, result, str(name), False, variants=("default",)
-        )
-    axes = {whole("The axis of a reduction", step.detail, -len(full), len(full) - 1) % len(full) for step in reductions}
+    axis = _reduced_axis(body, {key: shape for key, (shape, _) in given.items()}, len(full))
+    if axis is None:
+        return pointwise.elementwise(title, "", body, given, result, str(name))
+    return rows.row_op(title, "", given, {"y": (body, result)}, axis, str(name))
+
+
+def _reduced_axis(body: Formula, shapes: Mapping[str, common.Shape], rank: int) -> int | None:
+    """The one axis that the formula reduces along, among those of its broadcast inputs."""
+    own, axes = shapes_of(body, {key: shape or (1,) for key, shape in shapes.items()}), set()
+    for step in (step for step in body.steps if step.op in ALONG_AN_AXIS):
+        count = len(own[id(step.args[0])])
+        axes.add(whole("The axis of a reduction", step.detail, -count, count - 1) % count + max(1, rank) - count)
     if len(axes) > 1:
         raise TilekitError(f"The formula reduces along axes {sorted(axes)}, and one kernel takes one. Split it in two.")
-    (axis,) = axes
-    shapes = shapes_of(
-        _along(body, axis, {}), {key: (1,) * (len(full) - len(shape)) + shape for key, (shape, _) in given.items()}
-    )
-    out_shape = list(shapes.values())[-1]
-    return common.shipped(title, "", _describe, body, given, out_shape, result, axis, str(name), variants=VARIANTS)
+    return axes.pop() if axes else None
+
+
+def _sliced(body: Formula, given: common.Inputs, dtype: str, name: str) -> Op:
+    """Each slice of an input is an operand of its own. Their axes cannot be merged, and their sizes stay numbers."""
+    rank = max(len(shape) for shape, _ in given.values())
+    operands = {key: Operand(key, (1,) * (rank + 1 - len(shape)) + shape) for key, (shape, _) in given.items()}
+    shapes: dict[str, Any] = {key: operand.shape for key, operand in operands.items()}
+
+    def cut(part: Formula, index: Index) -> Formula:
+        shape, key = shapes[part.detail], f"{part.detail}{index}"
+        items = [
+            slice(None) if size == 1 else item
+            for item, size in zip([slice(None)] * (len(shape) - len(index)) + [*index], shape)
+        ]
+        ranges = [range(size)[item] for item, size in zip(items, shape)]
+        if not all(len(each) and each.step > 0 for each in ranges):
+            raise TilekitError(f"A slice of {operands[part.detail].tensor} is empty or runs backwards.")
+        own = tuple(
+            slice(None) if len(each) == size else slice(each.start, each.stop, each.step)
+            for each, size in zip(ranges, shape)
+        )
+        operands[key] = operands[part.detail]._replace(indices=(*operands[part.detail].indices, own))
+        shapes[key] = tuple(map(len, ranges))
+        return symbol(key)
+
+    plain = substitute(without_slices(body, lambda part: len(given[part.detail][0]), cut), {})
+    used = {key: shapes[key] for key in plain.inputs}
+    full = common.broadcast(list(used.values()))
+    ranks = {key: shape[len(shape) - len(given[operands[key].tensor][0]) :] for key, shape in used.items()}
+    axis, title = _reduced_axis(plain, ranks, len(full)), common.call_text(name, full[1:], dtype)
+    described = Operands(dict(given), {key: operands[key] for key in used}, full)
+    if axis is None:
+        return common.shipped(
+            title, "", common.Sizes(), pointwise.describe, plain.rows(), described, (full[1:], dtype), name, False
+        )
+    y = rows.output_of(plain, used, axis, (), dtype)
+    outputs = {"y": y._replace(shape=y.seen_as[1:])}
+    variants = rows.variants_of(described, outputs, axis, full[axis])
+    return common.shipped(title, "", common.Sizes(), rows.describe, described, outputs, axis, name, variants=variants)

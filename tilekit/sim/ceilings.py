@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tilekit.kernel.primitives.copy import shared_byte_us
+from tilekit.cost.copies import shared_byte_us
 from tilekit.lowering.program import Program
+from tilekit.sim.estimate import floor_of
 from tilekit.sim.schedule import Scheduler
 
 _CLOSE = 1e-7
@@ -14,8 +15,8 @@ def slowed_to_floor(program: Program) -> Program:
 
     Reads and writes each have their share of the ceilings to themselves, and this is what they lose to each other.
     """
-    floor = program.values[f"phase{program.number}.floor_us"] * (1 - _CLOSE)
-    names = [shared_byte_us(stage).args[0] for stage in program.stages if stage.path and stage.gm_view]
+    floor = program.values[floor_of(program.number)] * (1 - _CLOSE)
+    names = [shared_byte_us(stage).args[0] for stage in program.stages if stage.gm_view]
 
     def slowed(factor: float) -> tuple[Program, float]:
         rates = {name: program.values[name] * factor for name in names}

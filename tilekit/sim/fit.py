@@ -9,9 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from tilekit.errors import TilekitError
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import ON_CHIP
-from tilekit.hardware.dtypes import BLOCK_BYTES, itemsize
+from tilekit.hardware.dtypes import BLOCK_BYTES
 from tilekit.kernel.buffer import Buffer
 from tilekit.kernel.expr import names_in, value
+from tilekit.kernel.ir import bytes_of
 from tilekit.lowering.allocate import Placement, conflict, place, stack, stacking_order
 from tilekit.sim.report import Report, overflows, peaks
 from tilekit.sim.setting import Setting
@@ -39,7 +40,9 @@ def fit(buffers: Iterable[Buffer], setting: Setting) -> Report:
     fixed_rows = [each for each, buffer in zip(placed, listed) if not names_in(buffer.shape[-1])]
     problems = (*overflows(placed, setting), *filter(None, map(_misalignment, fixed_rows)))
     account = (peaks(placed), setting.capacity, setting.budget, tuple(placed))
-    return Report("The list of buffers", setting.chip, problems, *account, FrozenDict(values), FrozenDict(found))
+    remarks = tuple(filter(None, map(_ragged_end, fixed_rows)))
+    sizes = FrozenDict(values), FrozenDict(found)
+    return Report("The list of buffers", setting.chip, problems, *account, *sizes, remarks=remarks)
 
 
 def _checked(buffers: Iterable[Buffer]) -> list[Buffer]:
@@ -74,11 +77,21 @@ def _first_fit_order(buffers: Sequence[Buffer], size: Mapping[str, int]) -> list
     return [buffer for _, buffer in placed]
 
 
+def _ragged_end(buffer: Placement) -> str:
+    size = bytes_of(buffer.shape[-1], buffer.dtype)
+    if buffer.memory != "UB" or size % BLOCK_BYTES == 0 or any(rows > 1 for rows in buffer.shape[:-1]):
+        return ""
+    return (
+        f"{buffer.name} is {size:,} B, so it ends inside a {BLOCK_BYTES} B block. DataCopy moves whole blocks and "
+        f"would drop the last {size % BLOCK_BYTES} B: use DataCopyPad, or copy {buffer.padded_shape[-1]} elements."
+    )
+
+
 def _misalignment(buffer: Placement) -> str:
     cols, padded = buffer.shape[-1], buffer.padded_shape[-1]
     if buffer.memory != "UB" or cols == padded or all(rows == 1 for rows in buffer.shape[:-1]):
         return ""
     return (
-        f"The rows of {buffer.name} are {cols * itemsize(buffer.dtype):,} B, but each UB row must start on a "
+        f"The rows of {buffer.name} are {bytes_of(cols, buffer.dtype):,} B, but each UB row must start on a "
         f"{BLOCK_BYTES} B boundary. Use {padded} columns, or allocate {padded} and copy {cols}."
     )

@@ -10,11 +10,12 @@ import numpy as np
 
 from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware.chip import ON_CHIP
-from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.expr import Term, binder, equal, value, var
+from tilekit.kernel.draft import room
+from tilekit.kernel.expr import Term, equal, product, value, var
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Key, Rule
+from tilekit.kernel.ir import SUB_CORE, Key, Rule, Stage, name_of
 from tilekit.lowering.allocate import allocate
+from tilekit.sim.tilings import Evaluator, rows_of
 
 
 class Range(NamedTuple):
@@ -35,22 +36,14 @@ def key_conditions(keys: Iterable[Key]) -> list[Term]:
 
 def fit_conditions(kernel: Kernel) -> list[Term]:
     """That each memory holds its buffers."""
-    return [
-        peak <= var(f"{memory}.room") for memory, peak in kernel.derived(allocate).peak.items() if memory in ON_CHIP
-    ]
+    return [peak <= room(memory) for memory, peak in kernel.derived(allocate).peak.items() if memory in ON_CHIP]
 
 
-def can_hold(conditions: Iterable[Term], known: Evaluator, count: int | tuple[int, ...]) -> np.ndarray:
-    """For each of `count` tilings, whether all conditions hold, or may yet where keys are open."""
-    possible = np.ones(count, dtype=bool)
-    with np.errstate(all="ignore"):
-        for condition in conditions:
-            holds = known.high(condition)
-            if type(holds) is np.ndarray:
-                possible &= holds > 0
-            elif not holds:
-                return ~possible & possible
-    return possible
+def all_conditions(kernel: Kernel) -> Term:
+    """That a whole tiling is legal and fits."""
+    return product(
+        [*key_conditions(kernel.keys.values()), *(rule.holds for rule in kernel.rules), *fit_conditions(kernel)]
+    )
 
 
 def encode(key: Key, given: Any) -> int:
@@ -87,7 +80,10 @@ def broken_rules(kernel: Kernel, values: Mapping[str, Any], extra: Iterable[Rule
                 for name, key in kernel.keys.items()
                 if var(name).names <= getattr(rule.holds, "names", set())
             ]
-            problems.append(rule.message + (f" Here {', '.join(used)}." if used else ""))
+            message = rule.message
+            for number, term in enumerate(rule.numbers):
+                message = message.replace(f"{{{number}}}", f"{value(term, values):,}")
+            problems.append(message + (f" Here {', '.join(used)}." if used else ""))
     return problems
 
 
@@ -98,41 +94,41 @@ def check_bounds(kernel: Kernel, values: Mapping[str, Any]) -> None:
         loops = phase.dealt + stage.loops
         if not value(phase.repeat, values):
             continue
-        for trip, lane in itertools.product((0, -2, -1), range(kernel.lanes(stage))):
-            at = {**values, "core.lane": lane}
+        for trip, sub_core in itertools.product((0, -2, -1), range(kernel.sub_cores(stage))):
+            at = {**values, name_of(SUB_CORE): sub_core}
             for loop in loops:
                 extent, step = value(loop.extent, at), value(loop.step, at)
-                trips = -(-extent // step)
-                index = max(0, trips + trip) if trip else 0
-                at |= {loop.index.args[0]: index, loop.size.args[0]: min(step, extent - index * step)}
-            if any(at[loop.size.args[0]] <= 0 for loop in loops):
-                continue
-            for view in stage.reads + stage.writes:
-                for axis, terms in enumerate(zip(view.start, view.size, view.shape)):
-                    start, size, room = (value(term, at) for term in terms)
-                    if size > 0 and not 0 <= start <= room - size:
-                        raise TilekitError(
-                            f"Stage {stage.name!r} {'writes' if view in stage.writes else 'reads'} past the end of "
-                            f"{view.name!r}: elements {start} to {start + size - 1} of axis {axis}, which has {room}. "
-                            "Make it larger, or index it with the span that it was made for."
-                        )
+                index = max(0, -(-extent // step) + trip) if trip else 0
+                size = min(step, value(loop.upper, at), extent - index * step)
+                at |= {name_of(loop.index): index, name_of(loop.size): size}
+                if loop.groups:
+                    at |= {f"{loop.name}.start": index * step, name_of(loop.group): (len(loop.groups) - 1) * (trip < 0)}
+            if all(at[name_of(loop.size)] > 0 for loop in loops):
+                _check_views(stage, at)
+
+
+def _check_views(stage: Stage, at: Mapping[str, Any]) -> None:
+    for view in (view for view in stage.views if view.pad is None):
+        for axis in range(view.indirect, len(view.shape)):
+            start, size, length = value(view.start[axis], at), value(view.size[axis], at), value(view.shape[axis], at)
+            last = start + (size - 1) * view.step[axis]
+            if size > 0 and not 0 <= start <= last < length:
+                raise TilekitError(
+                    f"Stage {stage.name!r} {'writes' if view in stage.writes else 'reads'} past the end of "
+                    f"{view.name!r}: elements {start} to {last} of axis {axis}, which has {length}. "
+                    "Make it larger, or index it with the span that it was made for."
+                )
 
 
 def limits(kernel: Kernel, values: Mapping[str, Any]) -> dict[str, Any]:
     """For each key, its legal `Range` with the other keys held, its legal labels, or None if there is none."""
-    conditions = [
-        *key_conditions(kernel.keys.values()),
-        *(rule.holds for rule in kernel.rules),
-        *fit_conditions(kernel),
-    ]
+    evaluate, conditions = Evaluator(kernel, values), (kernel.derived(all_conditions),)
     found: dict[str, Any] = {}
     for name, key in kernel.keys.items():
-        bind = binder({other: number for other, number in values.items() if other != name})
-        own = [bind(condition) for condition in conditions]
         low, high = max(value(key.low, values), 0), value(key.high, values)
 
-        def legal(steps: np.ndarray, name: str = name, unit: int = key.multiple, own: list[Term] = own) -> np.ndarray:
-            return steps[can_hold(own, Evaluator({name: steps * float(unit)}), len(steps))]
+        def legal(steps: np.ndarray, name: str = name, unit: int = key.multiple) -> np.ndarray:
+            return steps[evaluate(conditions, rows_of(kernel, {**values, name: steps * unit}, {}, len(steps)))[0] > 0]
 
         first, last = -(-low // key.multiple), high // key.multiple
         spread = np.geomspace(max(first, 1), max(first, last, 1), 512).round()

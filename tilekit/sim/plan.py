@@ -5,32 +5,38 @@ from __future__ import annotations
 import functools
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any
 
 from tilekit._display import Shown
 from tilekit._version import __version__
+from tilekit.cost.evidence import interval_ratios
+from tilekit.cost.stages import stage_costs
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import PIPES, Chip, to_record
 from tilekit.kernel.expr import value
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.serialize import kernel_from, kernel_record
+from tilekit.kernel.primitives import PRIMITIVES
+from tilekit.kernel.serialize import kernel_record
 from tilekit.lowering.allocate import Placement, placements
+from tilekit.lowering.listing import listing
 from tilekit.lowering.op import Op, saved_op
 from tilekit.lowering.program import Program, programs
+from tilekit.lowering.saved import restored_kernel
 from tilekit.sim import legality
 from tilekit.sim.ceilings import slowed_to_floor
 from tilekit.sim.report import account, overflows, peaks, tiling_text
 from tilekit.sim.schedule import with_shared_rates
 from tilekit.sim.setting import Setting, setting_for
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    import networkx as nx
+
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +49,9 @@ class Plan(Shown):
     tiling : mapping
         Every tiling key and the variant. ``tk.solve(op, chip, fix=plan.tiling)`` gives the plan again.
     time_us : float
-        The predicted time. `evidence` says what backs it.
+        The predicted time, by the installed model. `evidence` says what backs it, and `interval_us` how sure it is.
+    saved_time_us : float or None
+        For a loaded plan, the time in its file.
     gap : float
         No tiling in the search space is better than the plan by more than this share; 0.01 is 1%.
     history : tuple of (int, float)
@@ -65,6 +73,7 @@ class Plan(Shown):
     _kernel: Kernel
     _setting: Setting
     _fix: FrozenDict[Any] = field(compare=False)
+    saved_time_us: float | None = field(default=None, compare=False)
 
     @property
     def chip(self) -> Chip:
@@ -76,8 +85,29 @@ class Plan(Shown):
 
     @property
     def evidence(self) -> str:
-        """ "measured" if this op was checked on this chip, "family" if on a sibling, else "extrapolated"."""
+        """Whether op, variant and dtype were "measured" on this chip, in its "family", or are "extrapolated"."""
         return self._setting.evidence(self._kernel)
+
+    @property
+    def interval_us(self) -> tuple[float, float]:
+        """A low and a high time, meant to hold 90% of a device's timings of plans like this one."""
+        low, high = interval_ratios(self._kernel, self.chip)
+        return self.time_us * low, self.time_us * high
+
+    def listing(self) -> str:
+        """The lowered program as text: buffers and their addresses, loops, instructions, and set and wait flags.
+
+        Examples
+        --------
+        >>> import tilekit as tk
+        >>> print(tk.solve(tk.ops.exp(64, "float32"), "910B1").listing())
+        kernel exp(64, float32) on Ascend910B1...
+          wait MTE2>VECTOR 0...  # x_ub ready
+          wait MTE3>VECTOR 0...  # y_ub free
+          VECTOR exp.float32  y_ub[...] <- x_ub[...]
+          set ...
+        """
+        return listing(f"{self.op} on {self.chip}", self.tiling, self.buffers, self._programs)
 
     @functools.cached_property
     def buffers(self) -> tuple[Placement, ...]:
@@ -97,14 +127,16 @@ class Plan(Shown):
         Nodes carry ``pipe``, ``count`` (runs on all cores) and ``duration_us`` (the mean of one run). Edges carry
         ``buffer``, ``memory``, ``shape``, ``dtype``, ``copies``, ``bytes`` (of one copy) and ``address``.
         """
-        kernel = self._kernel
+        import networkx as nx
+
+        kernel, costs = self._kernel, self._kernel.derived(stage_costs)
         graph = nx.DiGraph(kernel.graph)
         for program in self._programs:
-            quantities = {stage.name: (1, kernel.durations[stage.name]) for stage in program.stages}
+            quantities = {stage.name: (1, costs[stage.name].duration) for stage in program.stages}
             for name, sums in program.tally(quantities).items():
                 runs, busy = sums.sum(axis=0)
                 stage = graph.nodes[name]["stage"]
-                count = round(runs) * program.rounds * (kernel.lanes(stage) if stage.core == "vector" else 1)
+                count = round(runs) * program.rounds * (kernel.sub_cores(stage) if stage.core == "vector" else 1)
                 graph.nodes[name].update(count=count, duration_us=float(busy / max(runs, 1)))
         graph.remove_nodes_from([name for name, count in graph.nodes(data="count") if not count])
         placed = {each.name: each for each in self.buffers}
@@ -124,7 +156,8 @@ class Plan(Shown):
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
-        return {name: legality.encode(key, self.tiling[name]) for name, key in self._kernel.keys.items()}
+        keys = {name: legality.encode(key, self.tiling[name]) for name, key in self._kernel.keys.items()}
+        return keys | self._kernel.sizes
 
     @functools.cached_property
     def _values(self) -> dict[str, Any]:
@@ -139,21 +172,32 @@ class Plan(Shown):
         return write_document(path, "plan", FORMAT_VERSION, plan_record(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return plan_from, (plan_record(self), "a pickle")
+        own = {type(stage.primitive) for stage in self._kernel.stages} - set(PRIMITIVES)
+        return saved_plan, (plan_record(self), "a pickle", tuple(own))
 
     def __repr__(self) -> str:
-        setting = self._setting
+        setting, (low, high) = self._setting, self.interval_us
         state = self.l2_state if isinstance(self.l2_state, str) else "partly warm"
         lines = [
             f"Plan for {self.op} on {self.chip}",
-            f"  predicted time {self.time_us:,.2f} µs (evidence: {self.evidence}; L2 {state}; gap {self.gap:.2%})",
+            f"  predicted time {self.time_us:,.2f} µs (90% interval {low:,.2f} to {high:,.2f}; "
+            f"evidence: {self.evidence}; L2 {state}; gap {self.gap:.2%})",
             *textwrap.wrap(tiling_text(self.tiling), 100, initial_indent="  ", subsequent_indent="  "),
         ]
         return "\n".join(lines + account(self.buffers, peaks(self.buffers), setting.capacity, setting.budget))
 
 
 def setting_record(setting: Setting) -> dict[str, Any]:
-    return {"budget": setting.as_budget(), "l2_state": setting.l2_state, "chip": to_record(setting.chip)}
+    chip = to_record(setting.chip)
+    shipped = catalog.has_shipped_timing(chip)
+    return {"budget": setting.as_budget(), "l2_state": setting.l2_state, "chip": chip, "shipped_timing": shipped}
+
+
+def setting_from(record: Mapping[str, Any], origin: PathLike) -> Setting:
+    """The inverse of `setting_record`. Timing parameters that a release shipped give way to the installed ones."""
+    chip = catalog.restore(record["chip"], origin)
+    shipped = record["shipped_timing"] if "shipped_timing" in record else catalog.has_shipped_timing(record["chip"])
+    return setting_for(catalog.refitted(chip) if shipped else chip, record["budget"], record["l2_state"])
 
 
 def plan_record(plan: Plan) -> dict[str, Any]:
@@ -170,21 +214,20 @@ def plan_record(plan: Plan) -> dict[str, Any]:
     }
 
 
-def plan_from(record: Mapping[str, Any], origin: PathLike) -> Plan:
-    """The inverse of `plan_record`. What it reads is checked as a new tiling would be."""
-    kernel = kernel_from(record["graph"])
-    setting = setting_for(catalog.restore(record["chip"], origin), record["budget"], record["l2_state"])
+def saved_plan(record: Mapping[str, Any], origin: PathLike, primitives: Sequence[type] = ()) -> Plan:
+    """The inverse of `plan_record`, with the time and gap as saved. What it reads is checked as a new tiling is."""
+    setting = setting_from(record, origin)
+    kernel = restored_kernel(record["graph"], setting.chip.arch, primitives)
     history = tuple((int(count), float(cost)) for count, cost in record["history"])
-    figures = float(record["time_us"]), float(record["gap"])
+    time_us, gap = float(record["time_us"]), float(record["gap"])
     tiling = FrozenDict({name: record["tiling"][name] for name in ("variant", *kernel.keys)})
-    plan = Plan(saved_op(kernel), tiling, *figures, history, kernel, setting, FrozenDict(record["fix"]))
-    values = setting.values(kernel) | plan._numbers
-    problems = legality.broken_rules(kernel, values) or overflows(plan.buffers, setting)
-    if problems:
-        raise ValueError(" ".join(problems))
-    legality.check_bounds(kernel, plan._values)
-    if not all(0 <= figure < math.inf for figure in figures) or any(s.pipe not in PIPES for s in kernel.stages):
+    plan = Plan(saved_op(kernel), tiling, time_us, gap, history, kernel, setting, FrozenDict(record["fix"]))
+    if not (0 <= time_us < math.inf and gap >= 0) or any(stage.pipe not in PIPES for stage in kernel.stages):
         raise ValueError("its time, its gap or a stage's pipe is not valid.")
     if lacking := {stage.path for stage in kernel.stages if stage.path} - set(setting.chip.paths):
         raise ValueError(f"its chip lacks the path {min(lacking)}, which a stage takes.")
+    values = setting.values(kernel) | plan._numbers
+    if problems := legality.broken_rules(kernel, values) or overflows(plan.buffers, setting):
+        raise ValueError(" ".join(problems))
+    legality.check_bounds(kernel, values)
     return plan

@@ -34,6 +34,8 @@ class Report(Shown):
         The greatest value of each parameter that fits with the others held; 0 if none does.
     nearest : mapping or None
         For a tiling that does not fit, its variant and the closest values of the given keys that do.
+    remarks : tuple of str
+        What fits, but is easy to get wrong on the chip.
 
     Examples
     --------
@@ -53,6 +55,7 @@ class Report(Shown):
     tiling: FrozenDict[Any]
     largest: FrozenDict[int]
     nearest: FrozenDict[Any] | None = None
+    remarks: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -64,6 +67,7 @@ class Report(Shown):
     def __repr__(self) -> str:
         lines = [f"{self.subject} {'fits' if self.ok else 'does not fit'} on {self.chip}."]
         lines += [f"  - {problem}" for problem in self.problems]
+        lines += [f"  {remark}" for remark in self.remarks]
         lines += [f"  {advice(self)}"] * bool(advice(self))
         return "\n".join(lines + account(self.buffers, self.needed, self.available, self.budget))
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilekit._version import __version__
+from tilekit.cost.footprints import touched_bytes
+from tilekit.cost.stages import moved_bytes, stage_costs
 from tilekit.hardware.chip import ON_CHIP, PIPES
-from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.expr import Term, minimum, product, value
+from tilekit.kernel.expr import Term, minimum, product, total, value
 from tilekit.kernel.graph import Kernel
-from tilekit.lowering.dealing import dealing_values
 from tilekit.sim.estimate import estimate
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import peaks, tiling_text
-from tilekit.sim.schedule import scheduled_us
 from tilekit.sim.setting import Setting
+from tilekit.sim.tilings import Evaluator
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,18 +54,16 @@ def core_numbers(plan: Plan) -> tuple[list[np.ndarray], list[str]]:
     cubes = max((program.cores for program in plan._programs if program.phase.unit == "cube"), default=0)
     numbers = []
     for program in plan._programs:
-        units, lanes = np.arange(program.cores)[:, None], program.phase.lanes
+        units, sub_cores = np.arange(program.cores)[:, None], program.phase.sub_cores
         cube = units if program.phase.unit == "cube" else np.full_like(units, -1)
         used = any(stage.core == "vector" for stage in program.stages)
-        numbers.append(np.hstack([cube, cubes + units * lanes + np.arange(lanes * used)]))
+        numbers.append(np.hstack([cube, cubes + units * sub_cores + np.arange(sub_cores * used)]))
     total = max(int(each.max()) for each in numbers) + 1
     return numbers, ["cube"] * cubes + ["vector"] * (total - cubes)
 
 
 def _closed_forms(plan: Plan, *terms: Term) -> list[float]:
-    known = Evaluator(plan._values)
-    known.values |= dealing_values(plan._kernel, known)
-    return [np.asarray(known.low(term)).item() for term in terms]
+    return Evaluator(plan._kernel, plan._values).one(terms, plan._numbers)
 
 
 def gm_bytes(plan: Plan) -> int:
@@ -75,7 +73,20 @@ def gm_bytes(plan: Plan) -> int:
 
 def compulsory_bytes(plan: Plan) -> int:
     """Every input read, and every output written, once."""
-    return sum(value(each.bytes, plan._numbers) for each in plan._kernel.tensors.values() if each.role != "workspace")
+    touched, tensors = plan._kernel.derived(touched_bytes), plan._kernel.tensors
+    return sum(value(size, plan._numbers) for name, size in touched.items() if tensors[name].role != "workspace")
+
+
+def _quantities(kernel: Kernel) -> dict[str, tuple[Term, ...]]:
+    """For one run of each stage: its bytes, its arithmetic, and the time that each core spends on it."""
+    found = {}
+    for stage in kernel.stages:
+        cost = kernel.derived(stage_costs)[stage.name]
+        has_work = minimum(1, product(size for view in stage.writes for size in view.size))
+        times = kernel.by_sub_core(stage, cost.one_sub_core * has_work) if stage.core == "vector" else [cost.duration]
+        work = total(kernel.by_sub_core(stage, stage.primitive.flops(stage)))
+        found[stage.name] = (kernel.derived(moved_bytes)[stage.name], work, *times)
+    return found
 
 
 def simulate(plan: Plan) -> xr.Dataset:
@@ -87,16 +98,7 @@ def simulate(plan: Plan) -> xr.Dataset:
     traffic = dict.fromkeys(plan.chip.paths, 0.0)
     flops = 0.0
     for program, cores in zip(plan._programs, numbers):
-        quantities = {}
-        for stage in program.stages:
-            has_work = minimum(1, product(size for view in stage.writes for size in view.size))
-            times = kernel.by_lane(stage, kernel.lane_durations[stage.name] * has_work)
-            work = sum(kernel.by_lane(stage, stage.primitive.flops(stage)))
-            quantities[stage.name] = (
-                kernel.moved[stage.name],
-                work,
-                *(times if stage.core == "vector" else [kernel.durations[stage.name]]),
-            )
+        quantities = kernel.derived(_quantities)
         sums = program.tally(quantities)
         for stage in program.stages:
             totals, side = sums[stage.name] * program.rounds, int(stage.core == "vector")
@@ -109,7 +111,9 @@ def simulate(plan: Plan) -> xr.Dataset:
     time, size = {"units": "µs"}, {"units": "B"}
     return xr.Dataset(
         {
-            "time_us": ((), scheduled_us(kernel, plan._values), time),
+            "time_us": ((), plan.time_us, time),
+            "low_us": ((), plan.interval_us[0], time),
+            "high_us": ((), plan.interval_us[1], time),
             "bound_us": ((), bound, time),
             "busy_us": (("core", "pipe"), busy, time),
             "traffic_bytes": ("path", np.array(list(traffic.values())).round().astype(np.int64), size),

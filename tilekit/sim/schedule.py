@@ -1,27 +1,32 @@
-"""Schedule: in-order pipes that wait on data and on buffer slots.
+"""Schedule: in-order queues that wait for the program's flags.
 
-The state of a unit is a vector of times: when each pipe is free, each buffer's data is ready and each slot is
-released. A stage only takes maxima of these and adds a duration, so one trip of a loop is a matrix in (max, +)
-algebra, and `n` trips are its `n`-th power. Long loops thus take a few squarings, and give exactly the unrolled time.
+The state of a unit is a vector of times, one for each queue and flag. A stage only takes maxima of these and adds a
+duration, so one trip of a loop is a matrix in (max, +) algebra, and `n` trips are its `n`-th power. Long loops thus
+take a few squarings, and give exactly the unrolled time.
 """
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.expr import function, value
+from tilekit.cost.stages import overheads_us
+from tilekit.kernel.expr import value
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Stage
-from tilekit.lowering.dealing import dealing_values
-from tilekit.lowering.program import Body, Program, Skipped, programs
-from tilekit.sim.estimate import estimate, overheads_us
+from tilekit.kernel.native import WIDTH, address, native
+from tilekit.lowering.program import AGE, Body, Part, Program, Skipped, Straight, programs
+from tilekit.sim.estimate import estimate, floor_of
+from tilekit.sim.tilings import Evaluator
+from tilekit.sim.wiring import NEVER, Code, Wiring, slot_counts
 
 _TICKS_PER_US = 2.0**30
+_CACHED_FROM = 8  # stages; a single trip of a body this long is worth keeping as a matrix
+Parts = tuple[Part, ...]
 
 
 def on_grid(time_us: float) -> float:
@@ -29,25 +34,27 @@ def on_grid(time_us: float) -> float:
     return math.ceil(time_us * _TICKS_PER_US) / _TICKS_PER_US
 
 
-class Wiring(NamedTuple):
-    """The rows of the state that a stage reads and sets."""
-
-    waits: list[int]  # its own queue first
-    releases: list[int]
-    fills: list[tuple[int, int, int]]  # the rows of readiness, and of the oldest and newest slot
-    duration: Any
-    latency: float
-    hold: float  # the share of its duration for which it holds its operands
+def padded(states: np.ndarray) -> np.ndarray:
+    """States as the compiled loops take them: contiguous, with columns added up to a whole number of vectors."""
+    result = np.full((len(states), -(-states.shape[1] // WIDTH) * WIDTH), -np.inf)
+    result[:, : states.shape[1]] = states
+    return result
 
 
 def product(matrix: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """The (max, +) product."""
-    if states.shape[1] * matrix.size <= 2**15:
-        return np.maximum.reduce(matrix.T[:, :, None] + states[:, None, :])
-    result = np.full(states.shape, -np.inf)
-    for row, column in zip(*np.nonzero(matrix > -np.inf)):
-        np.maximum(result[row], states[column] + matrix[row, column], out=result[row])
+    """The (max, +) product of two `padded` arrays."""
+    result = np.empty(states.shape)
+    result.fill(-np.inf)
+    native().product(address(matrix), *matrix.shape, address(states), address(result), states.shape[1])
     return result
+
+
+@functools.cache
+def _identity(rows: int) -> np.ndarray:
+    matrix = np.full((rows, rows), -np.inf)
+    np.fill_diagonal(matrix, 0)
+    matrix[NEVER] = -np.inf
+    return padded(matrix)
 
 
 class Scheduler:
@@ -55,123 +62,97 @@ class Scheduler:
 
     def __init__(self, program: Program) -> None:
         self.program, self.values = program, program.values
-        self.rows: dict[tuple[str, ...], int] = {}
-        for stage in program.stages:
-            self.rows.setdefault(("queue", *stage.queue), len(self.rows))
-        self.queues = len(self.rows)
-        self.wiring = {stage.name: self._wire(stage) for stage in program.stages}
+        copies = program.kernel.derived(slot_counts, program.number)(program.values)
+        self.wiring = program.kernel.derived(Wiring, program.number, copies)
         self._powers: dict[tuple[Any, ...], list[np.ndarray]] = {}
+        self._relax = native().relax
         # Units with the same jobs are scheduled once.
         shares = [tuple(share) for share in np.transpose([kind.per_core for kind in program.kinds]).tolist()]
         distinct = {share: number for number, share in enumerate(dict.fromkeys(shares))}
         self.unit_of_core = np.array([distinct[share] for share in shares])
-        self._jobs = np.transpose(list(distinct))
-
-    def _rows_of(self, name: str) -> tuple[int, int, int]:
-        copies = value(self.program.kernel.buffers[name].copies, self.values)
-        for row in (("data", name), *(("slot", name, str(copy)) for copy in range(copies))):
-            self.rows.setdefault(row, len(self.rows))
-        ready = self.rows["data", name]
-        return ready, ready + 1, ready + copies
-
-    def _wire(self, stage: Stage) -> Wiring:
-        kernel = self.program.kernel
-        reads, fills = (
-            [self._rows_of(view.name) for view in views if view.name in kernel.buffers]
-            for views in (stage.reads, stage.writes)
-        )
-        waits = [self.rows["queue", *stage.queue], self.rows.get(("queue", stage.core, "SCALAR"))]
-        waits += [ready for ready, _, _ in reads + ([] if stage.fresh else fills)]
-        waits += [oldest if stage.fresh else newest for _, oldest, newest in fills]
-        return Wiring(
-            list(dict.fromkeys(row for row in waits if row is not None)),
-            [rows[2] for rows in reads if rows not in fills],
-            fills,
-            function(kernel.durations[stage.name]),
-            on_grid(value(stage.primitive.latency(stage), self.values)),
-            value(stage.primitive.hold(stage, 1), self.values),
-        )
+        self._jobs = list(zip(*distinct))
 
     def finish_us(self) -> np.ndarray:
         """When each core ends its jobs."""
-        states = np.zeros((len(self.rows), self._jobs.shape[1]))
-        started = np.zeros(states.shape[1], dtype=bool)
-        later = self.program.after_first_job
-        for kind, jobs in zip(self.program.kinds, self._jobs):
+        program, count = self.program, len(self._jobs[0])
+        states = padded(np.zeros((self.wiring.rows, count)))
+        states[NEVER] = -np.inf
+        started = [program.after_first_job == program.in_first_job] * count
+        for kind, jobs in zip(program.kinds, self._jobs):
             self.values.update(kind.values)
-            if later and (first := (jobs > 0) & ~started).any():
-                states[:, first] = self.run_jobs(1, frozenset(), states, first)
-                jobs, started = jobs - first, started | first
-            while (units := jobs > 0).any():
-                count = int(jobs[units].min())
-                states[:, units] = self.run_jobs(count, later, states, units)
-                jobs = jobs - count * units
-        return states[: self.queues].max(axis=0)[self.unit_of_core]
+            left = list(jobs)
+            if first := [unit for unit in range(count) if left[unit] and not started[unit]]:
+                states = self.run_jobs(1, program.in_first_job, states, first)
+                for unit in first:
+                    started[unit], left[unit] = True, left[unit] - 1
+            while units := [unit for unit in range(count) if left[unit] > 0]:
+                alike = min(left[unit] for unit in units)
+                states = self.run_jobs(alike, program.after_first_job, states, units)
+                left = [each - alike for each in left]
+        return states[NEVER + 1 : NEVER + 1 + len(self.wiring.queues)].max(axis=0)[self.unit_of_core]
 
-    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: np.ndarray) -> np.ndarray:
-        return self.repeat(self.program.job, count, skipped, states[:, units])
+    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: list[int]) -> np.ndarray:
+        """The states after these units have each run `count` jobs."""
+        job = (Part(self.program.job, 0, 0, skipped),)
+        if len(units) == len(self._jobs[0]):
+            return self.repeat(job, count, states)
+        states[:, units] = self.repeat(job, count, states.copy())[:, units]
+        return states
 
-    def repeat(self, body: Body, count: int, skipped: Skipped, states: np.ndarray) -> np.ndarray:
-        """The states after `count` like trips."""
-        if count == 1:
-            return self.advance(body, skipped, states)
+    def repeat(self, parts: Parts, count: int, states: np.ndarray) -> np.ndarray:
+        """The states after `count` like rounds. The array passed in may be changed."""
+        if count == 1 and len(parts) == 1 and len(parts[0].body.stages) < _CACHED_FROM:
+            return self.advance(parts, states)
+        powers = self.powers(parts, count.bit_length())
         for bit in range(count.bit_length()):
             if count >> bit & 1:
-                states = product(self.power(body, skipped, bit), states)
+                states = product(powers[bit], states)
         return states
 
-    def power(self, body: Body, skipped: Skipped, bit: int) -> np.ndarray:
-        """The matrix of ``2 ** bit`` trips."""
-        key = (body, skipped & body.stages, *[self.values[name] for name in body.uses])
-        if key not in self._powers:
-            identity = np.full((len(self.rows),) * 2, -np.inf)
-            np.fill_diagonal(identity, 0)
-            self._powers[key] = [self.advance(body, skipped, identity)]
-        powers = self._powers[key]
-        while len(powers) <= bit:
+    def powers(self, parts: Parts, bits: int) -> list[np.ndarray]:
+        """The matrices of 1, 2, 4 and so on rounds."""
+        key: list[Any] = []
+        for part in parts:
+            self.program.enter(part)
+            key += [part.body, part.skipped & part.body.stages, *[self.values[name] for name in part.body.uses]]
+        powers = self._powers.get(tuple(key))
+        if powers is None:
+            powers = self._powers[tuple(key)] = [self.advance(parts, _identity(self.wiring.rows).copy())]
+        while len(powers) < bits:
             powers.append(product(powers[-1], powers[-1]))
-        return powers[bit]
+        return powers
 
-    def advance(self, body: Body, skipped: Skipped, states: np.ndarray) -> np.ndarray:
-        """The states after one trip. The array passed in may be changed."""
-        for item in body.items:
-            if isinstance(item, Body):
-                assert item.loop is not None
-                for trips, inner in self.program.runs(item.loop, skipped):
-                    states = self.repeat(item, len(trips), inner, states)
-            elif item.name not in skipped:
-                self.issue(item, states)
+    def advance(self, parts: Parts, states: np.ndarray) -> np.ndarray:
+        """The states after one round. The array passed in may be changed."""
+        for part in parts:
+            self.program.enter(part)
+            for item in part.body.items:
+                if isinstance(item, Body):
+                    for count, inner in self.program.runs(item, part.skipped):
+                        states = self.repeat(inner, count, states)
+                else:
+                    self.issue(item, part.skipped, states)
         return states
 
-    def issue(self, stage: Stage, states: np.ndarray) -> None:
-        waits, releases, fills, duration_of, latency, hold = self.wiring[stage.name]
-        duration = on_grid(duration_of(self.values))
-        end = states[waits[0]]
-        for row in waits[1:]:
-            np.maximum(end, states[row], out=end)
-        end += duration
-        for row in releases:
-            np.maximum(states[row], end if hold == 1 else end - duration * (1 - hold), out=states[row])
-        for ready, oldest, newest in fills:
-            if stage.fresh and oldest < newest:
-                states[oldest:newest] = states[oldest + 1 : newest + 1]
-            states[newest] = end
-            np.add(end, latency, out=states[ready])
+    def issue(self, straight: Straight, skipped: Skipped, states: np.ndarray) -> None:
+        self.relax(self.wiring.code(straight, straight.stages, skipped, self.values[AGE]), states)
+
+    def relax(self, code: Code | None, states: np.ndarray) -> None:
+        if code is not None:
+            ticks = [math.ceil(delay * _TICKS_PER_US) / _TICKS_PER_US for delay in code.delays(self.values)]
+            delays = (ctypes.c_double * len(ticks))(*ticks)
+            self._relax(code.address, code.size, ctypes.addressof(delays), address(states), states.shape[1])
 
 
 def with_shared_rates(kernel: Kernel, values: Mapping[str, Any]) -> dict[str, Any]:
     """`values`, which hold a setting and a whole tiling, with the copy rates and floors that follow from them."""
-    known = Evaluator(values)
-    known.values |= dealing_values(kernel, known)
-    return {
-        **values,
-        **{name: np.asarray(known.low(term)).item() for name, term in kernel.derived(estimate).inputs.items()},
-    }
+    inputs = kernel.derived(estimate).inputs
+    return {**values, **dict(zip(inputs, Evaluator(kernel, values).one(tuple(inputs.values()), values)))}
 
 
 def round_us(program: Program) -> float:
     """One round of a phase: the slowest core's time, or the floor that HBM and L2 set."""
-    return max(float(Scheduler(program).finish_us().max()), program.values[f"phase{program.number}.floor_us"])
+    return max(float(Scheduler(program).finish_us().max()), program.values[floor_of(program.number)])
 
 
 def scheduled_us(kernel: Kernel, values: Mapping[str, Any]) -> float:

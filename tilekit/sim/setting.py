@@ -8,12 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilekit.cost.evidence import evidence_for
+from tilekit.cost.parameters import parameter_values
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
 from tilekit.hardware import catalog
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Budget, Chip, resolve_budget
+from tilekit.kernel.draft import pinned, room
 from tilekit.kernel.graph import Kernel
+from tilekit.kernel.ir import CORE, ROUND, SUB_CORE, name_of
 
 L2State = str | Mapping[str, float]
 
@@ -28,13 +32,12 @@ class Setting:
     l2_state: str | FrozenDict[float] = "cold"
 
     @functools.cached_property
-    def figures(self) -> dict[str, Any]:
-        chip = self.chip
-        rates = {"clock_mhz": chip.clock_mhz, "hbm_gb_s": chip.hbm_gb_s, "l2_gb_s": chip.l2_gb_s}
-        figures = chip.timing | rates | {f"macs_{dtype}": macs for dtype, macs in chip.macs.items()}
-        values = {f"chip.{name}": figure for name, figure in figures.items()}
-        values |= {f"{memory}.room": size for memory, size in self.capacity.items()}
-        return values | {"chip.l2_bytes": chip.memory["L2"], "l2.warm": int(self.l2_state == "warm")}
+    def variables(self) -> dict[str, Any]:
+        """Those that do not depend on the kernel."""
+        rooms = {name_of(room(memory)): size for memory, size in (self.chip.memory | self.capacity).items()}
+        # Only a kernel that follows others is given a share for each input, and finds their results still in L2.
+        l2 = {"l2.warm": int(self.l2_state == "warm"), "l2.dirty": int(not isinstance(self.l2_state, str))}
+        return parameter_values(self.chip) | rooms | l2 | dict.fromkeys(map(name_of, (SUB_CORE, CORE, ROUND)), 0)
 
     def as_budget(self) -> dict[str, int | str]:
         """The `budget` argument that gives these capacities."""
@@ -42,9 +45,7 @@ class Setting:
 
     def evidence(self, kernel: Kernel) -> str:
         """What backs a time predicted for this kernel on this chip."""
-        if kernel.family in self.chip.measured:
-            return "measured"
-        return "family" if kernel.family in self.chip.family_measured else "extrapolated"
+        return evidence_for(kernel, self.chip)
 
     def values(self, kernel: Kernel) -> dict[str, Any]:
         """The variables that a kernel's expressions take from outside its tiling."""
@@ -54,7 +55,8 @@ class Setting:
             if name not in inputs:
                 raise unknown("input in l2_state", name, inputs)
         held = {f"{name}.in_l2": shares.get(name, 0) for name in inputs}
-        return self.figures | held | {"core.lane": 0, "phase.round": 0}
+        unpinned = {name_of(pinned(name)): 0 for name in ("variant", *kernel.keys)}
+        return self.variables | held | unpinned | kernel.sizes
 
 
 def setting_for(chip: ChipLike, budget: Budget | None = None, l2_state: L2State = "cold") -> Setting:

@@ -24,7 +24,7 @@ from tilekit.kernel.ir import Loop, Stage
 from tilekit.lowering.dealing import dealt
 from tilekit.lowering.hoist import reuse
 
-Factors = tuple[Expr, ...]
+Factors = tuple[Term, ...]
 
 
 def polynomial(term: Term, moving: frozenset[str]) -> dict[Factors, Term]:
@@ -72,7 +72,7 @@ class Sums:
 
     def within(self, term: Term, loops: tuple[Loop, ...]) -> Term:
         """The sum of `term` over every trip of these nested loops."""
-        total = 0
+        total: Term = 0
         for factors, coefficient in polynomial(term, _moving(loops)).items():
             for loop in loops[::-1]:
                 factors = self._over_loop(factors, loop)
@@ -80,7 +80,7 @@ class Sums:
         return total
 
     def _over_jobs(self, stage: Stage, term: Term, weights: str) -> Term:
-        total = 0
+        total: Term = 0
         for factors, coefficient in polynomial(
             term, _moving(self._kernel.phases[stage.phase].dealt + stage.loops)
         ).items():
@@ -106,8 +106,8 @@ class Sums:
             if held:
                 alternatives.append((unchanged, furthest))
             else:
-                unchanged = unchanged * (loop.most <= loop.step)
-        total = 0
+                unchanged = unchanged * loop.one_trip
+        total: Term = 0
         for condition, partial in alternatives:
             total = where(condition, product(partial), total)
         return total
@@ -118,7 +118,7 @@ class Sums:
             self._facts |= set(map(self._cases[test, case], self._facts))
         given = self._cases[test, case]
         loops = tuple(
-            dataclasses.replace(loop, extent=given(loop.extent), step=given(loop.step), most=given(loop.most))
+            dataclasses.replace(loop, extent=given(loop.extent), step=given(loop.step), upper=given(loop.upper))
             for loop in loops
         )
         return self._in_job(tuple(map(given, factors)), loops, list(map(given, depends)))

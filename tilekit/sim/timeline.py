@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilekit.cost.stages import BARRIER_US, launch_us, stage_costs
 from tilekit.errors import TilekitError, whole
 from tilekit.kernel.expr import value
-from tilekit.kernel.ir import Stage
-from tilekit.lowering.program import Body, Program, Skipped
-from tilekit.sim.estimate import launch_us
+from tilekit.kernel.ir import SUB_CORE, Stage, name_of
+from tilekit.lowering.program import AGE, Part, Program, Skipped, Straight
+from tilekit.sim.estimate import floor_of
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import core_numbers, provenance
-from tilekit.sim.schedule import Scheduler, on_grid, product
+from tilekit.sim.schedule import Parts, Scheduler, on_grid, padded, product
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,40 +32,48 @@ class _Recorder(Scheduler):
         self._plain = Scheduler(program)
         self._wanted = np.unique(self.unit_of_core[cores])
         self._number = {stage.name: number for number, stage in enumerate(program.kernel.stages)}
-        self._units = np.zeros(0, int)
+        self._units = np.zeros(0, int)  # of each column in use
         self.events: list[tuple[np.ndarray, ...]] = []
 
-    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: np.ndarray) -> np.ndarray:
-        self._units = np.intersect1d(np.flatnonzero(units), self._wanted)
+    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: list[int]) -> np.ndarray:
+        self._units = np.intersect1d(units, self._wanted)
         if len(self._units):
-            self.repeat(self.program.job, count, skipped, states[:, self._units])
+            self.repeat((Part(self.program.job, 0, 0, skipped),), count, padded(states[:, self._units]))
         return self._plain.run_jobs(count, skipped, states, units)
 
-    def repeat(self, body: Body, count: int, skipped: Skipped, states: np.ndarray) -> np.ndarray:
-        units, width = self._units, states.shape[1]
-        for bit in range((count - 1).bit_length()):
-            later = product(self._plain.power(body, skipped, bit), states[:, : count * width - states.shape[1]])
-            states = np.concatenate([states, later], axis=1)
+    def repeat(self, parts: Parts, count: int, states: np.ndarray) -> np.ndarray:
+        units, width = self._units, len(self._units)
+        states = states[:, :width]
+        for matrix in self._plain.powers(parts, (count - 1).bit_length())[: (count - 1).bit_length()]:
+            earlier = states[:, : count * width - states.shape[1]]
+            states = np.concatenate([states, product(matrix, padded(earlier))[:, : earlier.shape[1]]], axis=1)
         self._units = np.tile(units, count)
-        states = self.advance(body, skipped, states)
+        states = self.advance(parts, padded(states))
         self._units = units
-        return states[:, -width:].copy()
+        return padded(states[:, (count - 1) * width : count * width])
 
-    def issue(self, stage: Stage, states: np.ndarray) -> None:
-        waits = np.array(self.wiring[stage.name].waits)
-        times = states[waits]
-        start, cause = times.max(axis=0), waits[times.argmax(axis=0)]
-        super().issue(stage, states)
-        kernel = self.program.kernel
-        for lane in range(kernel.lanes(stage) if stage.core == "vector" else 1):
-            end = states[waits[0]].copy()
-            if lane:  # the other vector cores keep step with the first, whose share is never smaller
-                at = self.values | {"core.lane": lane}
-                if not all(value(size, at) for view in stage.reads + stage.writes for size in view.size):
+    def issue(self, straight: Straight, skipped: Skipped, states: np.ndarray) -> None:
+        for stage in straight.stages:
+            if stage.name not in skipped:
+                waits = np.array(self.wiring.waits(stage, self.values[AGE]))
+                times = states[waits, : len(self._units)]
+                self.relax(self.wiring.code(stage, (stage,), frozenset(), self.values[AGE]), states)
+                self._record(stage, times, waits[times.argmax(axis=0)], states[waits[0], : len(self._units)].copy())
+
+    def _record(self, stage: Stage, times: np.ndarray, cause: np.ndarray, end: np.ndarray) -> None:
+        kernel, start = self.program.kernel, times.max(axis=0)
+        for sub_core in range(kernel.sub_cores(stage) if stage.core == "vector" else 1):
+            own_end = end
+            if sub_core:  # the other vector cores keep step with the first, whose share is never smaller
+                at = self.values | {name_of(SUB_CORE): sub_core}
+                if not all(value(size, at) for view in stage.views for size in view.size):
                     continue
-                end = np.minimum(end, start + on_grid(value(kernel.lane_durations[stage.name], at)))
-            number, side = (np.full(len(start), n) for n in (self._number[stage.name], lane + (stage.core == "vector")))
-            self.events.append((start, end, start - times[0], number, cause, side, self._units))
+                own_end = np.minimum(
+                    end, start + on_grid(value(kernel.derived(stage_costs)[stage.name].one_sub_core, at))
+                )
+            labels = self._number[stage.name], sub_core + (stage.core == "vector")
+            number, side = (np.full(len(start), label) for label in labels)
+            self.events.append((start, own_end, start - times[0], number, cause, side, self._units))
 
 
 def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
@@ -86,9 +95,9 @@ def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
     clock = on_grid(value(plan._kernel.derived(launch_us), plan._values))
     for program, ids, chosen in zip(plan._programs, numbers, units):
         recorder = _Recorder(program, chosen)
-        floor = program.values[f"phase{program.number}.floor_us"]
-        length = on_grid(max(recorder.finish_us().max(), floor) + program.values["chip.barrier_us"])
-        names = np.array([causes.setdefault(_cause(row), len(causes)) for row in recorder.rows])
+        floor = program.values[floor_of(program.number)]
+        length = on_grid(max(recorder.finish_us().max(), floor) + value(BARRIER_US, program.values))
+        names = np.array([causes.setdefault(cause, len(causes)) for cause in recorder.wiring.causes])
         by_queue = _sorted_by_core(recorder, names)
         for offset in clock + length * np.arange(program.rounds):
             for unit in chosen:
@@ -107,12 +116,6 @@ def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
         name: ("event", data, {"units": "µs"} if name.endswith("_us") else {}) for name, data in columns.items()
     }
     return xr.Dataset(variables, attrs=provenance(plan) | {"time_us": plan.time_us})
-
-
-def _cause(row: tuple[str, ...]) -> str:
-    if row[0] != "queue":
-        return f"{row[0]}:{row[1]}"
-    return "scalar" if row[2] == "SCALAR" else ""
 
 
 def _sorted_by_core(recorder: _Recorder, causes: np.ndarray) -> dict[tuple[int, int], list[np.ndarray]]:

@@ -3,6 +3,8 @@
 Each round dives: at every depth it grows the rows with the lowest bounds, and at the bottom it schedules whole
 tilings in bound order. Rows that were not grown wait for a later, wider round, and the least of their bounds is
 what the gap is proven against. All limits count candidates, so a search always ends at the same plan.
+
+The points of a grid are searched together, each against its own best.
 """
 
 from __future__ import annotations
@@ -12,123 +14,142 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilekit.sim.estimate import estimate, overheads_us
-from tilekit.solvers.search import Tally, dealt_rows
-from tilekit.solvers.space import ROOT, Rows, Space
+from tilekit.sim.estimate import estimate
+from tilekit.sim.tilings import POINT, Rows
+from tilekit.solvers.space import Space
+from tilekit.solvers.tally import Tally, dealt_rows
 
 TOLERANCE = 0.01  # a large search stops once it has proven this gap
-SMALL_SPACE = 30_000  # tilings; a search that seems to have no more goes on until the gap is 0
-MAX_BOUNDED = 600_000
-MAX_SCHEDULED = 128
-WIDE_GAP, MAX_SCHEDULED_WIDE = 0.045, 4096  # while the gap is wider, the search may schedule this many
-MAX_SCHEDULED_SMALL = 4096
-_FIRST_WIDTH, _MAX_WIDTH = 1536, 32768  # rows that one depth grows to in a round
+SMALL_SPACE = 2_000  # tilings; a search that seems to have no more goes on until the gap is 0
+MAX_BOUNDED, MAX_SCHEDULED = 30_000, 24  # for each point
+WIDE_GAP, MAX_BOUNDED_WIDE, MAX_SCHEDULED_WIDE = 0.045, 200_000, 160  # the limits while the gap is wider than this
+MAX_SCHEDULED_SMALL = 2_000
+_FIRST_WIDTH, _MAX_WIDTH = 192, 8192  # rows that one depth grows to in a round, for each point
+_FIRST_WIDTH_OF_GRID = 48
 _GROWTH = 5  # of the width, each round
-_AHEAD = 2  # widths that rows may be grown to without a bound between
 _ROUNDING = 1e-9
+_USUAL_BRANCHING = 8
 
 
 class _Tree:
     """The open rows of one space, by depth, with their bounds and the order to try them in."""
 
-    def __init__(self, space: Space, tally: Tally) -> None:
+    def __init__(self, space: Space, tally: Tally, roots: Rows | None, width: int) -> None:
         self.space, self.tally = space, tally
         self.open: dict[int, tuple[Rows, np.ndarray]] = {}
         self.bounded = 0
         self._branching: dict[int, float] = {}
-        rows = dealt_rows(space)
-        self._roots = len(rows)
-        self._keep(rows, _FIRST_WIDTH)
+        rows = dealt_rows(space, roots)
+        self._roots, self._points = len(rows), len(tally.to_beat)
+        self._keep(rows, space.dealing_depth, width)
 
-    @property
-    def lowest(self) -> float:
-        return min((float(scores[0].min()) for _, scores in self.open.values()), default=math.inf)
+    def lowest(self) -> np.ndarray:
+        """The least open bound at each point."""
+        lowest = np.full(self._points, math.inf)
+        for rows, scores in self.open.values():
+            np.minimum.at(lowest, self._point_of(rows), scores[0])
+        return lowest
 
     @property
     def size(self) -> float:
         """A guess at the number of whole tilings, from how rows have branched so far."""
         return self._roots * math.prod(self._branching.values())
 
-    def _keep(self, rows: Rows, width: int) -> None:
+    def _point_of(self, rows: Rows) -> np.ndarray:
+        return rows.data[self.space.column[POINT]].astype(np.intp)
+
+    def _children_each(self, depth: int) -> float:
+        return max(1, self._branching.get(depth, min(len(self.space.free[depth].options), _USUAL_BRANCHING)))
+
+    def _keep(self, rows: Rows, depth: int, width: int) -> None:
         """Bound the rows, after growing them for as long as that is cheaper than bounding."""
-        free = self.space.free
-        while len(rows) and (depth := len(rows.columns)) < len(free) and depth not in self.open:
-            if len(rows) * len(free[depth].options) > width * _AHEAD and len(free[depth].options) > 1:
+        space, tally = self.space, self.tally
+        while len(rows) and depth < len(space.free) and depth not in self.open:
+            if len(rows) * self._children_each(depth) > width * self._points and len(space.free[depth].options) > 1:
                 break
-            rows = self._grow(rows)
-        if len(rows) and len(rows.columns) < len(free):
-            rows = rows[self.space.possible(rows)]
+            rows, depth = self._grow(rows, depth), depth + 1
+        if len(rows) and depth > space.dealing_depth:
+            rows = rows[space.possible(rows)]
+        if len(rows) and tally.within:
+            rows = rows[space.bounds(rows, [tally.within.bound(space)])[0] <= tally.within.cost + 0.5]
         if not len(rows):
             return
-        slack = self.space.kernel.derived(estimate).pressure_us if self.tally.objective == "time" else 0
         self.bounded += len(rows)
-        if within := self.tally.within:
-            rows = rows[self.space.bounds(rows, [within.bound(self.space)])[0] <= within.cost + 0.5]
-        scores = self.space.bounds(rows, [self.tally.bound(self.space), slack])
+        slack = space.kernel.derived(estimate).pressure_us if tally.objective == "time" else 0
+        scores = space.bounds(rows, [tally.bound(space), slack])
         scores[1] = scores[0] + scores[1] * 1e-3
-        if (depth := len(rows.columns)) in self.open:
+        if depth in self.open:
             waiting, their_scores = self.open[depth]
-            rows, scores = waiting + rows, np.hstack([their_scores, scores])
-        self._store(depth, rows, scores, scores[0] < self.tally.cost)
+            rows, scores = waiting + rows, np.concatenate([their_scores, scores], 1)
+        self._store(depth, rows, scores, True)
 
-    def _grow(self, rows: Rows) -> Rows:
+    def _grow(self, rows: Rows, depth: int) -> Rows:
         memory_counts = "memory" in (self.tally.objective, self.tally.within and self.tally.within.objective)
-        children = self.space.grow(rows, most_copies=not memory_counts)
-        depth = len(rows.columns)
+        children = self.space.grow(rows, depth, most_copies=not memory_counts)
         self._branching[depth] = max(self._branching.get(depth, 0), len(children) / len(rows))
         return children
 
-    def _store(self, depth: int, rows: Rows, scores: np.ndarray, keep: np.ndarray) -> None:
+    def _store(self, depth: int, rows: Rows, scores: np.ndarray, keep: np.ndarray | bool) -> None:
+        kept = np.flatnonzero(keep & (scores[0] < self.tally.to_beat[self._point_of(rows)]))
         self.open.pop(depth, None)
-        if keep.any():
-            self.open[depth] = rows[keep], scores[:, keep]
+        if len(kept):
+            self.open[depth] = (rows, scores) if len(kept) == len(rows) else (rows[kept], scores[:, kept])
 
     def dive(self, width: int, schedules: int, tolerance: float) -> None:
-        free = self.space.free
-        for depth in range(len(free) + 1):
+        bottom = len(self.space.free)
+        for depth in range(bottom + 1):
             if depth not in self.open:
                 continue
             rows, scores = self.open[depth]
-            hopeful = np.flatnonzero(scores[0] < self._target(tolerance))
-            count = schedules if depth == len(free) else max(1, width // len(free[depth].options))
-            chosen = hopeful[np.argsort(scores[1, hopeful], kind="stable")[:count]]
-            keep = np.ones(len(rows), dtype=bool)
-            if len(chosen) and depth < len(free):
+            count = schedules if depth == bottom else max(1, int(width / self._children_each(depth)))
+            chosen, keep = self._most_hopeful(rows, scores, count, tolerance), np.ones(len(rows), dtype=bool)
+            if not len(chosen):
+                continue
+            if depth < bottom:
                 keep[chosen] = False
-                self._keep(self._grow(rows[chosen]), width)
-            elif len(chosen):
-                costs = self.tally.scores(self.space, rows[chosen])
-                for number, row in enumerate(chosen):
-                    if scores[0, chosen[number:]].min() >= self._target(tolerance):
-                        break
-                    next(costs)
-                    keep[row] = False
-            self._store(depth, rows, scores, keep & (scores[0] < self.tally.cost))
+                self._keep(self._grow(rows[chosen], depth), depth + 1, width)
+            else:
+                points = self._point_of(rows)
+                for row, tiling in zip(chosen, self.tally.scorer(self.space, rows[chosen])):
+                    if scores[0, row] * (1 + tolerance + _ROUNDING) < self.tally.to_beat[points[row]]:
+                        self.tally.score(self.space, *tiling, points[row])
+                        keep[row] = False
+            self._store(depth, rows, scores, keep)
 
-    def _target(self, tolerance: float) -> float:
-        """Rows whose bound is below this are still worth a look."""
-        return self.tally.cost / (1 + tolerance + _ROUNDING)
+    def _most_hopeful(self, rows: Rows, scores: np.ndarray, count: int, tolerance: float) -> np.ndarray:
+        """At each point, up to `count` rows whose bounds are still worth a look, the best first."""
+        points = self._point_of(rows)
+        hopeful = np.flatnonzero(scores[0] * (1 + tolerance + _ROUNDING) < self.tally.to_beat[points])
+        if self._points == 1:
+            return hopeful[np.argsort(scores[1, hopeful], kind="stable")[:count]]
+        ordered = hopeful[np.lexsort((scores[1, hopeful], points[hopeful]))]
+        rank = np.arange(len(ordered)) - np.searchsorted(points[ordered], points[ordered])
+        return ordered[rank < count]
 
 
-def exact(spaces: Sequence[Space], tally: Tally) -> float:
-    """Search, and return the bound that every tiling not scored is proven to meet."""
-    width, schedules, tolerance = _FIRST_WIDTH, 2, TOLERANCE
+def exact(spaces: Sequence[Space], tally: Tally, roots: Sequence[Rows | None] = ()) -> np.ndarray:
+    """Search from each space's `roots`, and return the bound that every tiling not scored is proven to meet."""
+    points = len(tally.to_beat)
+    width, schedules = _FIRST_WIDTH if points == 1 else _FIRST_WIDTH_OF_GRID, 2 * tally.keep
     trees = []
-    for space in spaces:  # a plan from the first variant often spares the work of bounding the others
-        if tally.objective != "time" or space.evaluator(ROOT).low(overheads_us(space.kernel)) < tally.cost:
-            trees.append(_Tree(space, tally))
-            trees[-1].dive(width, schedules, tolerance)
+    for space, rows in zip(spaces, roots or [None] * len(spaces)):
+        trees.append(_Tree(space, tally, rows, width))
+        trees[-1].dive(width, schedules, TOLERANCE)
     while True:
         small = sum(tree.size for tree in trees) <= SMALL_SPACE
         tolerance = 0 if small else TOLERANCE * (1 - 1e-6)
-        lowest = min((tree.lowest for tree in trees), default=math.inf)
-        proven = lowest >= tally.cost / (1 + tolerance + _ROUNDING)
-        wide = lowest * (1 + WIDE_GAP) < tally.cost
-        spent = tally.scored >= (MAX_SCHEDULED_SMALL if small else MAX_SCHEDULED_WIDE if wide else MAX_SCHEDULED)
-        bounded = sum(tree.bounded for tree in trees)
-        if proven or (tally.best and (spent or bounded >= MAX_BOUNDED)) or bounded >= 10 * MAX_BOUNDED:
-            break
-        width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 32)
-        for tree in sorted(trees, key=lambda each: each.lowest):
-            tree.dive(width, schedules, tolerance)
-    return lowest
+        lowest = np.min([np.full(points, math.inf), *(tree.lowest() for tree in trees)], axis=0)
+        if (lowest * (1 + tolerance + _ROUNDING) >= tally.to_beat).all():
+            return lowest
+        wide = (lowest * (1 + WIDE_GAP) < tally.to_beat).any()
+        may_schedule = MAX_SCHEDULED_SMALL if small else MAX_SCHEDULED_WIDE if wide else MAX_SCHEDULED
+        bounded = sum(tree.bounded for tree in trees) / points
+        spent = tally.scored >= may_schedule * points * tally.keep or bounded >= (
+            MAX_BOUNDED_WIDE if wide else MAX_BOUNDED
+        )
+        unanswered = any(not found and bound < math.inf for found, bound in zip(tally.found, lowest))
+        if (spent and not unanswered) or bounded >= 30 * MAX_BOUNDED_WIDE:
+            return lowest
+        width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 32 * tally.keep)
+        for tree in sorted(trees, key=lambda each: each.lowest().min()):
+            tree.dive(width, schedules, tolerance if wide or not spent else WIDE_GAP)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilekit._display import Shown
+from tilekit.cost.parameters import reachable_gb_s
+from tilekit.cost.stages import launch_us
 from tilekit.errors import TilekitError
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.sizes import size_text
 from tilekit.kernel.expr import value
-from tilekit.sim.estimate import launch_us
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import peaks
 from tilekit.sim.results import simulate
@@ -45,10 +46,9 @@ def limit_sentence(plan: Plan, run: Any) -> str:
     work_us = time_us - launch
     if launch > work_us:
         return f"The launch limits it: {launch:.2f} of its {time_us:.2f} µs pass before any work starts."
-    moved = sum(int(size) for path, size in zip(run.path.values, run.traffic_bytes.values) if "GM" in path)
-    rates = {"HBM": (float(run.hbm_bytes), chip.hbm_gb_s), "L2": (moved, chip.l2_gb_s)}
-    for name, (size, nominal) in rates.items():
-        reachable = nominal * chip.timing[f"{name.lower()}_efficiency"]
+    read = sum(int(size) for path, size in zip(run.path.values, run.traffic_bytes.values) if path.startswith("GM"))
+    for name, size in (("HBM", float(run.hbm_bytes)), ("L2", read)):
+        reachable = reachable_gb_s(chip)[name]
         if pipe not in ("CUBE", "VECTOR") and size / work_us / 1000 > _SATURATED * reachable:
             return (
                 f"{name} bandwidth limits it: {size_text(size)} pass at {size / work_us / 1000:,.0f} GB/s, of the "
@@ -97,10 +97,6 @@ def explain(plan: Any) -> Explanation:
     (True, 'HBM bandwidth')
     """
     lines = []
-    if kernels := getattr(plan, "kernels", None):
-        name = max(kernels, key=lambda each: kernels[each].time_us)
-        lines.append(f"The slowest kernel is {name}, with {kernels[name].time_us / plan.time_us:.0%} of the time.")
-        plan = kernels[name]
     if not isinstance(plan, Plan):
         raise TilekitError(f"Expected a plan with a tiled kernel, not {plan!r:.80}. Get one from tk.solve(op, chip).")
     lines.append(limit_sentence(plan, simulate(plan)))

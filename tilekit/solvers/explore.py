@@ -1,38 +1,39 @@
-"""The estimate over a grid of tilings."""
+"""The best tiling at each point of a grid, from one search."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import ON_CHIP
-from tilekit.kernel.arrays import Evaluator
-from tilekit.kernel.draft import option
-from tilekit.kernel.expr import equal, minimum, value
+from tilekit.kernel.expr import Term
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Key
 from tilekit.lowering.allocate import allocate
 from tilekit.lowering.op import Op
 from tilekit.sim import legality
 from tilekit.sim.estimate import estimate
 from tilekit.sim.results import describe_run
 from tilekit.sim.setting import Setting
-from tilekit.solvers.solve import try_solve
-from tilekit.solvers.space import Rows, Space, pins_for, variants_for
+from tilekit.sim.tilings import AT_LEAST, POINT, Rows
+from tilekit.solvers.exact import exact
+from tilekit.solvers.space import Space, pins_for, variants_for
+from tilekit.solvers.tally import Found, Tally
 
 if TYPE_CHECKING:
     import xarray as xr
 
 MAX_POINTS = 10_000_000
-_CHUNK = 2**15
+MAX_SEARCHED = 100_000  # points that fit, if any key is left to search
+MAX_SCHEDULED = 10_000  # points that fit; a larger grid of whole tilings gives their closed forms
+_SEARCHED_TOGETHER, _CHUNK = 256, 2**15
 
 
 def explore(op: Op, setting: Setting, fix: Mapping[str, Any], ranges: Mapping[str, Any]) -> xr.Dataset:
-    """Keys that are neither fixed nor ranged follow the best plan, and shrink where that would not fit."""
+    """Keys that are neither fixed nor ranged are searched at each point."""
     import xarray as xr
 
     if not ranges or set(ranges) & set(fix):
@@ -63,118 +64,102 @@ def explore(op: Op, setting: Setting, fix: Mapping[str, Any], ranges: Mapping[st
 def _grid(op: Op, setting: Setting, fix: Mapping[str, Any], axes: Mapping[str, Any]) -> xr.Dataset:
     import xarray as xr
 
-    kernel, best = _reference(op, setting, fix, axes)
-    numbers = {
-        name: np.array([pins_for(kernel, {name: each})[name] for each in given], float) for name, given in axes.items()
-    }
-    space = Space(kernel, setting, pins_for(kernel, fix) | dict.fromkeys(numbers, 1))
-    grid = dict(zip(numbers, np.meshgrid(*numbers.values(), indexing="ij", sparse=True)))
+    found = variants_for(op, setting.chip, fix, axes)
+    keys = found[0].keys
+    numbers = {name: np.array([pins_for(found[0], {name: each})[name] for each in axes[name]], float) for name in axes}
+    spaces = [
+        Space(each, setting, pins_for(each, fix) | dict.fromkeys(axes, 1), chosen=len(found) == 1) for each in found
+    ]
     shape = tuple(map(len, numbers.values()))
-    # A zero would divide by zero, so it is ruled out first and then stands in as 1.
-    sized = {name: np.where((array == 0) & (kernel.keys[name].low != 0), 1, array) for name, array in grid.items()}
-    known = space.evaluator_of(_with_pins(sized))
-    hopeful = legality.can_hold(space.conditions, known, shape)
-    for name in grid:
-        hopeful &= sized[name] == grid[name]
-    closed, peak = kernel.derived(estimate), kernel.derived(allocate).peak
-    terms = [closed.bound_us, *closed.traffic_bytes.values(), *(peak.get(memory, 0) for memory in ON_CHIP)]
-    results = np.full((len(terms), *shape), np.nan)
-    for result, term in zip(results[-len(ON_CHIP) :], terms[-len(ON_CHIP) :]):
-        result[...] = known.low(term)  # where nothing fits: the least that would be needed
-    flat, points = results.reshape(len(terms), -1), np.flatnonzero(hopeful)
-    orders = {key.name: _preference(space, key, best) for key in space.free}
-    for start in range(0, len(points), _CHUNK):
-        chunk = points[start : start + _CHUNK]
-        given = {name: values[index] for (name, values), index in zip(numbers.items(), np.unravel_index(chunk, shape))}
-        rows, fits = _completed(space, Rows(_with_pins(given), len(chunk)), orders)
-        if fits.any():
-            whole = Rows({name: column for name, column in rows.columns.items() if name in kernel.keys}, len(rows))
-            flat[:, chunk[fits]] = space.bounds(whole if fits.all() else whole[fits], terms)
-    dims, paths, size = tuple(numbers), len(closed.traffic_bytes), {"units": "B"}
+    paths = list(dict.fromkeys(path for each in found for path in each.derived(estimate).traffic_bytes))
+    grid = _Grid(spaces, numbers, paths)
+    method = grid.fill()
+    results, dims, size = grid.results.reshape(-1, *shape), tuple(numbers), {"units": "B"}
+    variants = np.array(["", *(each.variant for each in found)])[grid.variant.reshape(shape) + 1]
     return xr.Dataset(
         {
             "feasible": (dims, ~np.isnan(results[0])),
-            "time_us": (
-                dims,
-                results[0],
-                {"units": "µs", "method": "closed form, a lower bound on the scheduled time"},
-            ),
-            "traffic_bytes": ((*dims, "path"), np.moveaxis(results[1 : 1 + paths], 0, -1), size),
-            "peak_bytes": ((*dims, "memory"), np.moveaxis(results[1 + paths :], 0, -1), size),
+            "time_us": (dims, results[0], {"units": "µs", "method": method}),
+            "gap": (dims, grid.gap.reshape(shape)),
+            **({"chosen_variant": (dims, variants)} if "variant" not in fix else {}),
+            "traffic_bytes": ((*dims, "path"), np.moveaxis(results[1 : 1 + len(paths)], 0, -1), size),
+            "peak_bytes": ((*dims, "memory"), np.moveaxis(results[1 + len(paths) :], 0, -1), size),
             "capacity_bytes": ("memory", list(setting.capacity.values()), size),
         },
-        coords={
-            name: [legality.decode(kernel.keys[name], number) for number in array] for name, array in numbers.items()
-        }
-        | {"path": list(closed.traffic_bytes), "memory": list(ON_CHIP)},
-        attrs=describe_run(kernel, setting) | {"variant": kernel.variant},
+        coords={name: [legality.decode(keys[name], number) for number in array] for name, array in numbers.items()}
+        | {"path": paths, "memory": list(ON_CHIP)},
+        attrs=describe_run(grid.commonest, setting) | {"variant": grid.commonest.variant},
     )
 
 
-def _with_pins(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {**columns, **{f"{name}.pinned": column for name, column in columns.items()}}
+def _reported(kernel: Kernel, paths: tuple[str, ...]) -> tuple[Term, ...]:
+    closed, peak = kernel.derived(estimate), kernel.derived(allocate).peak
+    return closed.bound_us, *(closed.traffic_bytes.get(path, 0) for path in paths), *(peak.get(m, 0) for m in ON_CHIP)
 
 
-def _reference(
-    op: Op, setting: Setting, fix: Mapping[str, Any], axes: Mapping[str, Any]
-) -> tuple[Kernel, dict[str, int]]:
-    """The variant to explore, and the best plan's numbers if any key is left to follow them."""
-    found = variants_for(op, setting.chip, fix, axes)
-    if any(len(key.options) > 1 for name, key in found[0].keys.items() if name not in fix and name not in axes):
-        plan = try_solve(op, [Space(kernel, setting, pins_for(kernel, fix)) for kernel in found], fix)
-        if plan is not None:
-            return plan._kernel, plan._numbers | {
-                f"{name}.pinned": plan._numbers[name] * (name in fix) for name in plan._numbers
+class _Grid:
+    """The time, the traffic on each path and the peak of each memory, at each point in row-major order."""
+
+    def __init__(self, spaces: Sequence[Space], numbers: Mapping[str, np.ndarray], paths: Sequence[str]) -> None:
+        self._spaces, self._numbers, self._paths = spaces, numbers, tuple(paths)
+        self._shape = tuple(map(len, numbers.values()))
+        count = math.prod(self._shape)
+        self.results = np.full((1 + len(paths) + len(ON_CHIP), count), np.nan)
+        self.gap, self.variant = np.full(count, np.nan), np.full(count, -1)
+
+    @property
+    def commonest(self) -> Kernel:
+        return self._spaces[int(np.bincount(self.variant[self.variant >= 0], minlength=1).argmax())].kernel
+
+    def fill(self) -> str:
+        """Work out every point, and say what the times are."""
+        hopeful, first = [], self._spaces[0]
+        for start in range(0, len(self.gap), _CHUNK):
+            points = np.arange(start, min(start + _CHUNK, len(self.gap)))
+            each = [self._rows(space, points) for space in self._spaces]
+            hopeful.append(points[np.any([space.possible(rows) for space, rows in zip(self._spaces, each)], axis=0)])
+            peaks = first.kernel.derived(_reported, self._paths)[-len(ON_CHIP) :]
+            self.results[-len(ON_CHIP) :, points] = first.evaluate(peaks, each[0], AT_LEAST)  # the least that it needs
+        points = np.concatenate(hopeful)
+        searched = any(len(key.options) > 1 for space in self._spaces for key in space.free)
+        if searched and len(points) > MAX_SEARCHED:
+            raise TilekitError(
+                f"{len(points):,} points of this grid may fit, and the other keys are searched at {MAX_SEARCHED:,} at "
+                "most. Use coarser ranges, or pin the other keys with fix=."
+            )
+        scheduled = searched or len(points) <= MAX_SCHEDULED
+        step = _SEARCHED_TOGETHER if scheduled else _CHUNK
+        for start in range(0, len(points), step):
+            (self._search if scheduled else self._estimate)(points[start : start + step])
+        return "the best tiling's scheduled time" if scheduled else "closed form, a lower bound on the scheduled time"
+
+    def _rows(self, space: Space, points: np.ndarray) -> Rows:
+        pins = {name: own[at] for (name, own), at in zip(self._numbers.items(), np.unravel_index(points, self._shape))}
+        return space.rows({POINT: np.arange(len(points))}, len(points), pins)
+
+    def _search(self, points: np.ndarray) -> None:
+        tally = Tally("time", points=len(points))
+        lowest = exact(self._spaces, tally, [self._rows(space, points) for space in self._spaces])
+        for number, space in enumerate(self._spaces):
+            own: dict[int, Found] = {
+                at: found[0] for at, found in enumerate(tally.found) if found and found[0].space is space
             }
-    return found[0], {}
+            if own:
+                columns = {name: [found.numbers[name] for found in own.values()] for name in space.kernel.keys}
+                places, times = points[list(own)], np.array([found.cost for found in own.values()])
+                self.results[:, places] = space.evaluate(
+                    space.kernel.derived(_reported, self._paths), space.rows({}, len(own), columns)
+                )
+                self.results[0, places], self.variant[places] = times, number
+                self.gap[places] = np.maximum(0, times / lowest[list(own)] - 1)
 
-
-def _preference(space: Space, key: Key, best: Mapping[str, int]) -> list[int]:
-    """The key's options: the best plan's, then smaller ones, then larger."""
-    at = space.values | dict(best)
-    taken = [
-        each
-        for each in key.options
-        if best and value(key.value, at | {option(key.name).args[0]: each}) == best[key.name]
-    ]
-    first = taken[0] if taken else key.options[0]
-    return sorted(key.options, key=lambda each: (each > first, abs(each - first)))
-
-
-def _completed(space: Space, rows: Rows, orders: Mapping[str, list[int]]) -> tuple[Rows, np.ndarray]:
-    """The rows with every free key set, and which of them then fit."""
-    if not space.free:
-        return rows, np.ones(len(rows), dtype=bool)
-    names = {key.name: option(key.name).args[0] for key in space.free}
-    tried = [(key.value, key) for key in space.free]
-    own = [
-        test
-        for v, key in tried
-        for test in (v >= key.low, v <= minimum(key.limit, key.high), equal(v % key.multiple, 0))
-    ]
-    conditions = space.conditions + own
-
-    def settle(some: Rows) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        known = Evaluator(space.values | some.values())
-        for key in space.free:
-            known.values[key.name] = np.maximum(known.low(key.value), key.low != 0)[()]
-        columns = {name: np.broadcast_to(known.values[name], len(some)).astype(float) for name in names}
-        return columns, legality.can_hold(conditions, known, len(some))
-
-    first = {names[name]: np.full(len(rows), float(order[0])) for name, order in orders.items()}
-    columns, fits = settle(Rows(rows.columns | first, len(rows)))
-    if len(misfits := np.flatnonzero(~fits)):
-        rest = rows[misfits]
-        for key in sorted(space.free, key=lambda each: len(each.options)):  # buffering is given up last
-            chosen = np.full(len(rest), float(orders[key.name][0]))
-            waiting = np.arange(len(rest) if len(key.options) > 1 else 0)
-            for candidate in orders[key.name]:
-                if len(waiting):
-                    known = space.evaluator_of(rest[waiting].values() | {names[key.name]: candidate})
-                    good = legality.can_hold(conditions, known, len(waiting))
-                    chosen[waiting[good]], waiting = candidate, waiting[~good]
-            rest.columns[names[key.name]] = chosen
-        mended, fits[misfits] = settle(rest)
-        for name, column in mended.items():
-            columns[name][misfits] = column
-    return Rows(rows.columns | columns, len(rows)), fits
+    def _estimate(self, points: np.ndarray) -> None:
+        for number, space in enumerate(self._spaces):
+            rows = self._rows(space, points)
+            for depth in range(len(space.free)):
+                rows = space.grow(rows, depth)
+            rows = rows[space.possible(rows)]
+            places = points[rows.data[space.column[POINT]].astype(int)]
+            results = space.evaluate(space.kernel.derived(_reported, self._paths), rows)
+            better = ~(self.results[0, places] <= results[0])
+            self.results[:, places[better]], self.variant[places[better]] = results[:, better], number

@@ -1,201 +1,137 @@
-"""The search space of one variant: its tilings, grown key by key as rows of arrays."""
+"""The search space of one variant: its tilings, grown key by key as columns of an array."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilekit.errors import TilekitError, unknown
 from tilekit.hardware.chip import ON_CHIP, Chip
-from tilekit.hardware.dtypes import itemsize
 from tilekit.hardware.sizes import to_bytes
-from tilekit.kernel.arrays import Array, Evaluator
 from tilekit.kernel.draft import option
-from tilekit.kernel.expr import Expr, Term, maximum, minimum, names_in, product
+from tilekit.kernel.expr import Term, minimum, names_in, product, total
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Key, Rule, names_within
-from tilekit.lowering.allocate import allocate, in_use
-from tilekit.lowering.dealing import dealing_values
+from tilekit.kernel.ir import Key, Rule, name_of, names_within
+from tilekit.lowering.allocate import allocate
+from tilekit.lowering.dealing import cutting_terms
 from tilekit.lowering.op import Op, kernels
 from tilekit.sim import legality
 from tilekit.sim.setting import Setting
-
-_CELLS = 2**15  # kinds of job times tilings in one evaluation, which bounds memory and stays in cache
-
-
-class Rows:
-    """Some tilings, whole or partial: one array per chosen key."""
-
-    def __init__(self, columns: Mapping[str, np.ndarray], count: int) -> None:
-        self.columns, self.count = dict(columns), count
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, chosen: Any) -> Rows:
-        chosen = np.arange(self.count)[chosen]
-        return Rows({name: column[chosen] for name, column in self.columns.items()}, len(chosen))
-
-    def __add__(self, other: Rows) -> Rows:
-        joined = {name: np.concatenate([column, other.columns[name]]) for name, column in self.columns.items()}
-        return Rows(joined, self.count + other.count)
-
-    def values(self) -> dict[str, Array]:
-        """The columns, as plain numbers where all rows agree, which saves most of the arithmetic on them."""
-        return {
-            name: int(c[0]) if len(c) and c[0] == c[-1] and (c == c[0]).all() else c for name, c in self.columns.items()
-        }
+from tilekit.sim.tilings import AT_LEAST, EXACT, MAY_HOLD, Evaluator, Rows, column_names, rows_of
 
 
-ROOT = Rows({}, 1)
+def legal_conditions(kernel: Kernel) -> tuple[Term, ...]:
+    """That each key has a legal value, and that the rules hold."""
+    return (*legality.key_conditions(kernel.keys.values()), *(rule.holds for rule in kernel.rules))
+
+
+def _tests(kernel: Kernel, name: str | None) -> tuple[Term]:
+    """All that a tiling must meet, or only what mentions one key."""
+    conditions = (*kernel.derived(legal_conditions), *legality.fit_conditions(kernel))
+    return (product(test for test in conditions if name is None or name in names_in(test)),)
+
+
+def _candidates(kernel: Kernel, name: str) -> tuple[Term]:
+    """The value to try for a key's option, or -1 if it is out of bounds."""
+    key = kernel.keys[name]
+    allowed = (key.value >= key.low) * (key.value <= minimum(key.limit, key.high)) * (key.value % key.multiple <= 0)
+    return ((key.value + 1) * allowed - 1,)
+
+
+def _copies_set_by(kernel: Kernel) -> dict[str, set[str]]:
+    """The keys that set only a number of copies, each with the other keys whose room that could take."""
+    stages = tuple((stage.primitive, stage.views, stage.loops, stage.when) for stage in kernel.stages)
+    shaping = names_within((stages, kernel.phases, *(each.shape for each in kernel.buffers.values())))
+    conditions, found = (*(rule.holds for rule in kernel.rules), *legality.fit_conditions(kernel)), {}
+    for name in kernel.keys.keys() - shaping:
+        if any(name in names_in(buffer.copies) for buffer in kernel.buffers.values()):
+            dependent = {key.name for key in kernel.keys.values() if name in names_within(key)}
+            found[name] = dependent | set(names_in(*(test for test in conditions if name in names_in(test))))
+    return found
+
+
+def on_chip_bytes(kernel: Kernel) -> Term:
+    return total(peak for memory, peak in kernel.derived(allocate).peak.items() if memory in ON_CHIP)
 
 
 class Space:
-    """The tilings of one kernel that agree with `pins` and meet `rules`."""
+    """The tilings of one kernel that agree with `pins` and meet `rules`. `chosen` says that the user asked for it."""
 
-    def __init__(self, kernel: Kernel, setting: Setting, pins: Mapping[str, int], rules: Sequence[Rule] = ()) -> None:
-        self.kernel, self.setting, self.pins, self.rules = kernel, setting, dict(pins), tuple(rules)
-        np.empty(2**21)  # once it has freed a large block, glibc keeps small ones instead of paging them in anew
+    def __init__(
+        self, kernel: Kernel, setting: Setting, pins: Mapping[str, int], rules: Sequence[Rule] = (), chosen: bool = True
+    ) -> None:
+        self.kernel, self.setting, self.pins, self.rules, self.chosen = (
+            kernel,
+            setting,
+            dict(pins),
+            tuple(rules),
+            chosen,
+        )
         self.free = [key for key in kernel.keys.values() if key.name not in pins]
-        self.values = setting.values(kernel) | {f"{name}.pinned": pins.get(name, 0) for name in kernel.keys} | self.pins
-        self.legal = [*legality.key_conditions(kernel.keys[name] for name in pins)]
-        self.legal += [rule.holds for rule in (*kernel.rules, *rules)]
-        self.conditions = self.legal + legality.fit_conditions(kernel)
-        self._ranges: dict[str, tuple[Term, Term]] = {}
-        for key in self.free:
-            self._ranges[key.name] = maximum(key.value, key.low), minimum(key.value, key.limit, key.high)
-            self._ranges[option(key.name).args[0]] = min(key.options), max(key.options)
-        cutting = names_in(*(t for p in kernel.phases for loop in p.dealt for t in (loop.extent, loop.step, p.cores)))
+        self.values = setting.values(kernel) | self.pins
+        self.evaluate = Evaluator(kernel, self.values)
+        self.column = kernel.derived(column_names)
+        self.root = self.rows({})
+        self._own_rules = Evaluator(kernel, self.values, transient=True) if rules else None
+        self._own_test = (product(rule.holds for rule in rules),)
+        cutting = names_in(*kernel.derived(cutting_terms))
         self.dealing_depth = max((number + 1 for number, key in enumerate(self.free) if key.name in cutting), default=0)
 
-    def evaluator(self, rows: Rows, caps: Mapping[Expr, Array] | None = None) -> Evaluator:
-        return self.evaluator_of(rows.values(), caps)
-
-    def evaluator_of(self, chosen: Mapping[str, Array], caps: Mapping[Expr, Array] | None = None) -> Evaluator:
-        """Free keys that are not among `chosen` stay open, within the values that the search would try."""
-        values = self.values | dict(chosen)
-        return Evaluator(values, {name: ends for name, ends in self._ranges.items() if name not in values}, caps)
+    def rows(self, chosen: Mapping[str, Any], count: int = 1, pins: Mapping[str, Any] | None = None) -> Rows:
+        """Tilings with the pins and these values. Further `pins` may differ from one to the next."""
+        pins = self.pins | dict(pins or {})
+        return rows_of(self.kernel, {**chosen, **pins}, pins | {"variant": self.chosen}, count)
 
     def expand(self, rows: Rows, key: Key) -> tuple[Rows, np.ndarray]:
         """Each row once for each value that the search tries for `key`, and the row that each came from."""
-        values = {
-            name: column[:, None] if type(column) is np.ndarray else column for name, column in rows.values().items()
-        }
-        known = Evaluator(self.values | values | {option(key.name).args[0]: np.array(key.options, float)})
-        shape = len(rows), len(key.options)
-        tried = np.broadcast_to(known.low(key.value), shape)
-        keep = (tried >= known.low(key.low)) & (tried <= known.low(minimum(key.limit, key.high)))
-        keep[:, 1:] &= tried[:, 1:] != tried[:, :-1]
-        if key.multiple > 1:
-            keep &= tried % key.multiple == 0
-        parents = np.nonzero(keep)[0]
+        count, options = len(rows), np.array(key.options, float)
+        extra = (name_of(option(key.name)),), np.tile(options, count)[None]
+        taken = np.repeat(np.arange(count), len(options))
+        tried = self.evaluate(self.kernel.derived(_candidates, key.name), rows, EXACT, taken, extra)[0]
+        keep = tried >= 0
+        if len(options) > 1:
+            tried = np.sort(tried.reshape(count, len(options)), axis=1)
+            keep = tried >= 0
+            keep[:, 1:] &= tried[:, 1:] != tried[:, :-1]
+        parents = taken[keep.reshape(-1)]
         children = rows[parents]
-        children.columns[key.name] = tried[keep].astype(float)
+        children.data[self.column[key.name]] = tried[keep]
         return children, parents
 
     def possible(self, rows: Rows, key: Key | None = None) -> np.ndarray:
         """Which rows may still be completed to a tiling that fits. With `key`, only what mentions it is tested."""
-        conditions = [test for test in self.conditions if key is None or key.name in names_in(test)]
-        return legality.can_hold(conditions, self.evaluator(rows), len(rows))
+        may_fit = self.evaluate(self.kernel.derived(_tests, key and key.name), rows, MAY_HOLD)[0] > 0
+        return (
+            may_fit if self._own_rules is None else may_fit & (self._own_rules(self._own_test, rows, MAY_HOLD)[0] > 0)
+        )
 
-    def grow(self, rows: Rows, *, most_copies: bool = False) -> Rows:
-        """The rows with their next key chosen in every way that may fit.
+    def grow(self, rows: Rows, depth: int, *, most_copies: bool = False) -> Rows:
+        """The rows, which have `depth` free keys chosen, with the next one chosen in every way that may fit.
 
         A further copy of a buffer never delays a stage, so `most_copies` leaves out the rows that waste room for one.
         """
-        key = self.free[len(rows.columns)]
+        key = self.free[depth]
         children, parents = self.expand(rows, key)
-        fits = self.possible(children, key)
-        if most_copies and key.name in self._copies_set_by and fits.any():
-            copies = np.where(fits, self.evaluator(children).low(self._copies_set_by[key.name]), 0)
-            most = np.zeros(len(rows))
-            np.maximum.at(most, parents, copies)
-            fits &= copies == most[parents]
-        return children[fits]
-
-    @functools.cached_property
-    def _copies_set_by(self) -> dict[str, Term]:
-        """The keys that set only a number of copies, and take room from no later key."""
-        kernel, found = self.kernel, {}
-        shaping = names_within((kernel.stages, kernel.phases, *(each.shape for each in kernel.buffers.values())))
-        for number, key in enumerate(self.free):
-            copies = {each.copies for each in kernel.buffers.values() if key.name in names_in(each.copies)}
-            if len(copies) == 1 and key.name not in shaping:
-                later = tuple(self.free[number + 1 :])
-                beside = names_in(*copies, *(test for test in self.conditions if key.name in names_in(test)))
-                if key.name not in names_within(later) and beside.isdisjoint(each.name for each in later):
-                    found[key.name] = copies.pop()
-        return found
+        kept = np.flatnonzero(self.possible(children, key))
+        rivals = self.kernel.derived(_copies_set_by).get(key.name) if most_copies else None
+        if rivals is not None and len(kept) and rivals.isdisjoint(later.name for later in self.free[depth + 1 :]):
+            kept = kept[np.append(parents[kept[1:]] != parents[kept[:-1]], True)]  # each row's values rise
+        return children if len(kept) == len(children) else children[kept]
 
     def bounds(self, rows: Rows, terms: Sequence[Term]) -> np.ndarray:
-        """Lower bounds on each term over the completions of each row; for whole tilings, the values."""
-        results = np.empty((len(terms), len(rows)))
-        for start, chunk in self._chunks(rows):
-            known = self.evaluator(chunk)
-            dealing = dealing_values(self.kernel, known)
-            if any(key.name not in chunk.columns for key in self.free):
-                known = self.evaluator(chunk, self._caps(known))
-            known.values |= dealing
-            for result, term in zip(results, terms):
-                result[start : start + len(chunk)] = np.reshape(known.low(term), -1)
-        return results
-
-    def _chunks(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
-        if not len(rows):
-            return
-        uneven = [loop for phase in self.kernel.phases for loop in phase.dealt if self.kernel.enumerated(loop)]
-        kinds = np.broadcast_to(self.evaluator(rows).low(product(loop.most_trips for loop in uneven)), len(rows))
-        start = 0
-        while start < len(rows):
-            widest = np.maximum.accumulate(np.maximum(kinds[start : start + _CELLS], 4))
-            count = max(
-                1, int(np.count_nonzero(widest * np.arange(1, len(widest) + 1) <= _CELLS * (4 if uneven else 1)))
-            )
-            yield start, rows if count == len(rows) else rows[start : start + count]
-            start += count
-
-    @functools.cached_property
-    def _room_for(self) -> list[tuple[Expr, Term, Term]]:
-        """Each size or count of copies, the room in its memory, and the bytes that one more of it takes at least."""
-        found = []
-        for buffer in self.kernel.buffers.values():
-            if buffer.memory in ON_CHIP and in_use(self.kernel, buffer) == 1:
-                factors = (*buffer.shape, buffer.copies)
-                beside = [b for b in self.kernel.buffers.values() if (b.memory, b.live) == (buffer.memory, buffer.live)]
-                room = self.setting.capacity[buffer.memory] - sum(b.bytes * b.copies for b in beside if b is not buffer)
-                for number, factor in enumerate(factors):
-                    if isinstance(factor, Expr):
-                        each = product(factors[:number] + factors[number + 1 :]) * itemsize(buffer.dtype)
-                        found.append((factor, room, maximum(each, 1)))
-        return found
-
-    def _caps(self, known: Evaluator) -> dict[Expr, Array]:
-        """No tile is larger than its memory allows, which keeps bounds tight while the tile is still open."""
-        caps: dict[Expr, Array] = {}
-        for factor, room, each in self._room_for:
-            cap = np.floor(known.high(room) / known.low(each))
-            cap = np.minimum(caps[factor], cap) if factor in caps else cap
-            caps[factor] = cap if np.ndim(cap) else float(cap)
-        return caps
+        """Lower bounds on each term over the completions of each row that fit; for whole tilings, the values."""
+        return self.evaluate(terms, rows, AT_LEAST)
 
     def numbers(self, rows: Rows, row: int = 0) -> dict[str, int]:
         """One whole tiling, in the order of the keys."""
-        return {
-            name: self.pins[name] if name in self.pins else int(rows.columns[name][row]) for name in self.kernel.keys
-        }
+        return dict(zip(self.kernel.keys, map(int, rows.data[: len(self.kernel.keys), row].tolist())))
 
     def tiling(self, numbers: Mapping[str, int]) -> dict[str, Any]:
         """A whole tiling as users see it."""
-        return {"variant": self.kernel.variant} | {
-            n: legality.decode(k, numbers[n]) for n, k in self.kernel.keys.items()
-        }
-
-    @property
-    def on_chip_bytes(self) -> Term:
-        return sum(peak for memory, peak in self.kernel.derived(allocate).peak.items() if memory in ON_CHIP)
+        keys = {name: legality.decode(key, numbers[name]) for name, key in self.kernel.keys.items()}
+        return {"variant": self.kernel.variant} | keys
 
 
 def pins_for(kernel: Kernel, fix: Mapping[str, Any]) -> dict[str, int]:
@@ -223,7 +159,7 @@ def variants_for(op: Op, chip: Chip, fix: Mapping[str, Any], also: Iterable[str]
 def spaces_for(op: Op, setting: Setting, fix: Mapping[str, Any], rules: Sequence[Rule] = ()) -> list[Space]:
     """One space for each variant that the pinned keys allow."""
     found = variants_for(op, setting.chip, fix)
-    return [Space(kernel, setting, pins_for(kernel, fix), rules) for kernel in found]
+    return [Space(kernel, setting, pins_for(kernel, fix), rules, len(found) == 1) for kernel in found]
 
 
 def pinned_low(space: Space) -> list[str]:

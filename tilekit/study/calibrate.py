@@ -73,14 +73,14 @@ def calibrate(measurements: Any, chip: ChipLike) -> Chip:
         )
     kernels = list(timed.values())
     moved = fit_and_solve(kernels, base.timing)
-    here = {each.surrogate.family for each in kernels if each.surrogate.case.setting.chip.name == base.name}
+    here = {each.surrogate.coverage for each in kernels if each.surrogate.case.setting.chip.name == base.name}
     return dataclasses.replace(
         base,
         name=f"{base.name.removesuffix('[calibrated]')}[calibrated]",
         timing=FrozenDict(base.timing | moved),
         sources=FrozenDict(base.sources | dict.fromkeys(moved, f"calibrated on {len(timed)} kernels")),
         measured=tuple(sorted({*base.measured, *here})),
-        family_measured=tuple(sorted({*base.family_measured, *(each.surrogate.family for each in kernels)})),
+        family_measured=tuple(sorted({*base.family_measured, *(each.surrogate.coverage for each in kernels)})),
     )
 
 
@@ -92,9 +92,9 @@ def timed_kernels(rows: Sequence[Mapping[str, str]], chip: Chip) -> tuple[dict[i
             case, measured = case_of(row, chip), positive(row, "duration_us")
             if case.setting.chip.arch != chip.arch:
                 raise TilekitError(f"It ran on {case.setting.chip}, which has another architecture.")
-            surrogate = Surrogate(case)
+            loads = bool(row.get("mte2_us") and is_tiled(row) and case.op._family == "matmul")
+            surrogate = Surrogate(case, loads)
             surrogate.solve(chip.timing)
-            loads = row.get("mte2_us") and is_tiled(row) and surrogate.family == "matmul"
             timed[number] = Timed(
                 surrogate, measured, _NOISE[is_tiled(row)], positive(row, "mte2_us") if loads else None
             )
@@ -131,10 +131,9 @@ def fit(
     weight = np.array([alike[problem] ** -0.5 for problem in problems] + [1] * len(loading))
 
     def residuals(points: np.ndarray) -> np.ndarray:
-        timing = dict(zip(ranges, (low + points * (high - low)).T.copy()))
-        times = [each.surrogate.time_us(timing) for each in kernels] + [
-            each.surrogate.load_us(timing) for each in loading
-        ]
+        values = (low + points * (high - low)).T.copy()
+        both = [each.surrogate.times_us(list(ranges), values) for each in kernels]
+        times = [time for time, _ in both] + [load for (_, load), each in zip(both, kernels) if each.load_us]
         errors = (np.log(times).T - measured) / noise
         # Cauchy's loss: a library kernel that is far from the best tiling must not drag the figures with it.
         losses = 2 * weight * np.log1p(errors**2 / 2)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilekit.cost.sharing import overflow
+from tilekit.cost.footprints import overflow
 from tilekit.errors import TilekitError, unknown
 from tilekit.hardware import catalog
 from tilekit.hardware.chip import Chip

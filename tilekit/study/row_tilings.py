@@ -37,7 +37,7 @@ def pins_of(cells: Cells, op: Op, chip: Chip) -> dict[str, Any]:
             is_text = key.labels or (name.endswith("_bytes") and cells.text(name).endswith("b"))
             fix[name] = cells.raw(name) if is_text else cells.number(name)
     if "single_k" in keys:
-        return vendor_tilings.matmul_pins(cells, fix, chip, op._variants)
+        return vendor_tilings.matmul_pins(cells, fix, chip)
     return _vector_pins(cells, keys) | fix
 
 

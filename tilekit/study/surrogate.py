@@ -1,55 +1,67 @@
-"""A measured kernel's predicted time as a quick function of the chip's timing figures."""
+"""A measured kernel's predicted time as a quick function of the chip's timing parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tilekit.kernel.arrays import Evaluator
-from tilekit.lowering.dealing import dealing_values
+from tilekit.cost.evidence import coverage_of
+from tilekit.cost.parameters import parameter
+from tilekit.kernel.expr import Term
+from tilekit.kernel.ir import Queue, name_of
 from tilekit.sim.estimate import estimate
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import simulate
+from tilekit.sim.tilings import EXACT, Evaluator, Rows, rows_of
 from tilekit.study.measurements import Case
+
+_LOADS = Queue("cube", "MTE2")
+
+
+class _Tiling(NamedTuple):
+    evaluate: Evaluator
+    row: Rows
+    terms: tuple[Term, Term]  # the bound on the time, and core 0's loads to L1
+    scale: np.ndarray  # from each term to what the schedule gives
 
 
 class Surrogate:
     """The least, over the tilings that the solver has found for a case, of the closed-form time.
 
-    Each closed form is scaled to meet the schedule at the figures that its tiling was found under.
+    Each closed form is scaled to meet the schedule at the parameters that its tiling was found under.
     """
 
-    def __init__(self, case: Case) -> None:
-        self.case, self.family = case, ""
-        self._tilings: dict[object, tuple[Plan, Evaluator, float]] = {}
+    def __init__(self, case: Case, with_loads: bool = False) -> None:
+        self.case, self.family, self.coverage, self._with_loads = case, "", "", with_loads
+        self._tilings: dict[object, _Tiling] = {}
 
     def solve(self, timing: Mapping[str, float]) -> Plan:
-        """Search again under these figures, and keep the tiling."""
+        """Search again under these parameters, and keep the tiling."""
         plan = self.case.with_timing(timing).plan()
-        known = Evaluator(plan._setting.values(plan._kernel) | plan._numbers)
-        known.values |= dealing_values(plan._kernel, known)
-        bound = np.asarray(known.low(plan._kernel.derived(estimate).bound_us)).item()
-        self._tilings[plan.tiling] = self._latest = plan, known, plan.time_us / bound
-        self._mean_load_share: float | None = None
-        self.family = plan._kernel.family
+        kernel, closed = plan._kernel, plan._kernel.derived(estimate)
+        evaluate, terms = (
+            Evaluator(kernel, plan._setting.values(kernel)),
+            (closed.bound_us, closed.busy_us.get(_LOADS, 1)),
+        )
+        row, load_us = evaluate.dealt(rows_of(kernel, plan._numbers, {})), 1.0
+        if self._with_loads:
+            busy = simulate(plan).busy_us.sel(pipe="MTE2")
+            load_us = float(busy[busy.core_kind == "cube"].mean())
+        self._tilings[plan.tiling] = _Tiling(
+            evaluate, row, terms, np.array([[plan.time_us], [load_us]]) / evaluate(terms, row)
+        )
+        self.family, self.coverage = kernel.family, coverage_of(kernel)
         return plan
 
-    def load_us(self, timing: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The mean time that cube cores spend loading L1 under the latest tiling, for each set of figures."""
-        plan, known, _ = self._latest
-        term = plan._kernel.derived(estimate).l1_load_us
-        if self._mean_load_share is None:
-            busy = simulate(plan).busy_us.sel(pipe="MTE2")
-            self._mean_load_share = float(busy[busy.core_kind == "cube"].mean()) / np.asarray(known.low(term)).item()
-        changed = known.changed({f"chip.{name}": column for name, column in timing.items()})
-        return self._mean_load_share * changed.low(term) * np.ones_like(next(iter(timing.values())))
-
-    def time_us(self, timing: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The time under each of several sets of figures."""
-        changed = {f"chip.{name}": column for name, column in timing.items()}
-        times = [
-            scale * known.changed(changed).low(plan._kernel.derived(estimate).bound_us)
-            for plan, known, scale in self._tilings.values()
-        ]
-        return np.min(np.broadcast_arrays(*times, np.full_like(next(iter(timing.values())), np.inf)), axis=0)
+    def times_us(self, names: Sequence[str], values: np.ndarray) -> np.ndarray:
+        """The kernel's time, and the cube cores' mean time loading L1, for each column of these parameters' values."""
+        extra, taken = (tuple(name_of(parameter(name)) for name in names), values), np.zeros(values.shape[1], np.int64)
+        each = np.array(
+            [
+                scale * evaluate(terms, row, EXACT, taken, extra)
+                for evaluate, row, terms, scale in self._tilings.values()
+            ]
+        )
+        return each[each[:, 0].argmin(axis=0), :, np.arange(len(taken))].T

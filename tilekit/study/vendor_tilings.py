@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from typing import Any
 
 from tilekit.errors import TilekitError, unknown
@@ -16,7 +15,7 @@ _ACCUMULATOR_BYTES = 4
 _INT8_FRACTAL_K = 32
 
 
-def matmul_pins(cells: Cells, own: dict[str, Any], chip: Chip, variants: Container[str]) -> dict[str, Any]:
+def matmul_pins(cells: Cells, own: dict[str, Any], chip: Chip) -> dict[str, Any]:
     """The keys that the row gives under their `own` names, and those that follow from the vendor's fields."""
     fix = dict(own)
     if "l0_buffers" in cells:
@@ -28,10 +27,10 @@ def matmul_pins(cells: Cells, own: dict[str, Any], chip: Chip, variants: Contain
             raise TilekitError(f"{field} differs from {axis}. Give the stored sizes of A and B as the argument stored.")
     if "m_dim" in cells:
         return _in_family(
-            cells, _quantised(cells) | fix, "atomic_split_k" if cells.number("k_dim") > 1 else "base", chip, variants
+            cells, _quantised(cells) | fix, "atomic_split_k" if cells.number("k_dim") > 1 else "base", chip
         )
     if family := _family(cells):
-        return _in_family(cells, fix, family, chip, variants)
+        return _in_family(cells, fix, family, chip)
     if "single_m" in fix and "single_k" not in fix and "variant" not in fix and "k" in cells:
         fix["single_k"] = cells.number("k")
     return fix
@@ -52,9 +51,7 @@ def _family(cells: Cells) -> str:
     return family
 
 
-def _in_family(
-    cells: Cells, given: dict[str, Any], family: str, chip: Chip, variants: Container[str]
-) -> dict[str, Any]:
+def _in_family(cells: Cells, given: dict[str, Any], family: str, chip: Chip) -> dict[str, Any]:
     fix = {"const_tiling": 0} | given
     extents = {axis: cells.number(axis) for axis in "mnk"}
     fix |= {
@@ -74,15 +71,10 @@ def _in_family(
     if family == "base":  # it never splits K, and its singleCoreK may be stale
         return _in_regions(cells, fix | {"single_k": extents["k"]})
     cells.skip(*_L2_FIELDS)  # which the split-K kernels ignore
-    if family in variants:
-        return fix | {"variant": family}
-    fix |= {"variant": "split_k", "schedule": "round_robin", "l2_split": 1}
-    if family != "atomic_split_k":
-        # Every chunk of K is added into GM, as in split_k. But a core keeps its block of C, or its chunks of K.
-        busy = blocks["k"] if family == "deterministic_split_k" else blocks["m"] * blocks["n"]
-        fix["cores"] = min(fix.get("cores", chip.cube_cores), busy)
-        cells.notes.append(f"{family} is timed as split_k, with the same chunks and as many busy cores.")
-    return fix
+    fix |= {"variant": "split_k" if family == "atomic_split_k" else family, "l2_split": 1}
+    if family == "deterministic_split_k":
+        fix["k_parts"] = min(fix.get("cores", chip.cube_cores), blocks["k"])
+    return fix | {"schedule": "round_robin"}
 
 
 def _in_regions(cells: Cells, fix: dict[str, Any]) -> dict[str, Any]:

@@ -258,11 +258,11 @@ def stored_tiles(plan: Plan, limit: int = MAX_TILES) -> tuple[list[tuple[int, ..
             lane
             for _ in program.jobs(core)
             for _ in _trips(stage.loops, program.values)
-            for lane in range(kernel.lanes(stage))
+            for lane in range(kernel.sub_cores(stage))
         )
         own: list[tuple[int, ...]] = []
         for lane in itertools.islice(runs, 4 * most):
-            at = program.values | {"core.lane": lane}
+            at = program.values | {"core.sub_core": lane}
             *starts, top, left = (value(term, at) for term in (0, *view.start))
             *counts, height, width = (value(term, at) for term in (1, *view.size))
             spans = (range(start, start + min(count, most + 1)) for start, count in zip(starts, counts))

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tilekit import api
+from tilekit.cost.parameters import vector_repeats_per_cycle
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import PIPES
 from tilekit.hardware.dtypes import itemsize
+from tilekit.hardware.isa import REPEAT_BYTES
 from tilekit.kernel.expr import product, value
-from tilekit.kernel.primitives.vector import REPEAT_BYTES
 from tilekit.model.plan import ModelPlan
 from tilekit.model.summary import groups
 from tilekit.sim.plan import Plan
@@ -136,7 +137,7 @@ def _peak(plan: Plan) -> tuple[str, float]:
     if products := [stage.reads[0].dtype for stage in stages if stage.pipe == "CUBE" and len(stage.reads) > 1]:
         return "cube", 2 * chip.macs[products[0]] * chip.cube_cores * chip.clock_mhz / 1e6
     narrowest = min((itemsize(view.dtype) for stage in stages for view in stage.writes), default=4)
-    lanes = REPEAT_BYTES / max(2, narrowest) / min(1, chip.timing["vector_repeat_cycles"])
+    lanes = REPEAT_BYTES / max(2, narrowest) * vector_repeats_per_cycle(chip)
     return "vector", lanes * (chip.vector_cores if chip.split else chip.cube_cores) * chip.clock_mhz / 1e6
 
 

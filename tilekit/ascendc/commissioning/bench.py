@@ -33,6 +33,7 @@ from tilekit.frozen import FrozenDict
 from tilekit.hardware import catalog
 from tilekit.hardware.catalog import ChipLike
 from tilekit.kernel.buffer import Buffer
+from tilekit.kernel.expr import value
 from tilekit.sim.plan import Plan
 from tilekit.sim.report import Report, advice
 
@@ -204,20 +205,21 @@ def _read(verdict: Any, outcome: Outcome) -> list[str]:
     return [f"A check returns None, a truth value, a text, buffers or a plan, not {verdict!r:.60}."]
 
 
-def _inputs(plan: Plan) -> list[Any]:
-    return [tensor for tensor in plan._kernel.tensors.values() if tensor.role == "input"]
+def _input_shapes(plan: Plan) -> dict[str, list[int]]:
+    inputs = (tensor for tensor in plan._kernel.tensors.values() if tensor.role == "input")
+    return {tensor.name: [value(size, plan._numbers) for size in tensor.shape] for tensor in inputs}
 
 
 def _wrong_sizes(plan: Plan, outcome: Outcome) -> Iterator[str]:
-    for tensor in _inputs(plan)[:1]:
-        if (count := math.prod(tensor.shape)) != outcome.size:
-            yield f"The plan works on {count:,} elements of {tensor.name}, and the case has {outcome.size:,}."
+    for name, shape in list(_input_shapes(plan).items())[:1]:
+        if (count := math.prod(shape)) != outcome.size:
+            yield f"The plan works on {count:,} elements of {name}, and the case has {outcome.size:,}."
 
 
 def _wrong_outputs(plan: Plan) -> Iterator[str]:
     """Against the same op under another tiling, on small whole numbers, which every dtype holds."""
     rng = np.random.default_rng(0)
-    arrays = [rng.integers(1, 4, tensor.shape) for tensor in _inputs(plan)]
+    arrays = [rng.integers(1, 4, shape) for shape in _input_shapes(plan).values()]
     expected = api.execute(api.solve(plan.op, plan.chip, method="greedy"), *arrays)
     for name, output in api.execute(plan, *arrays).items():
         got, wanted = (each.values.astype(float) for each in (output, expected[name]))

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tilekit.hardware.chip import FRACTAL
-from tilekit.hardware.dtypes import BLOCK_BYTES, itemsize
-from tilekit.kernel.expr import Term, ceildiv
+from tilekit.hardware.dtypes import per_block
+from tilekit.kernel.expr import Term, up
 from tilekit.kernel.ir import Stage
-from tilekit.kernel.primitives.base import Operand, Primitive, cycles_us, figure
+from tilekit.kernel.primitives.base import Operand, Primitive
+
+MX_BLOCK = 32  # elements of K that share a scale
 
 
 @dataclass(frozen=True)
 class Clear(Primitive):
     """Starts an accumulator at zero or at a bias row. It is a flag of the first mmad, so it takes no time."""
 
-    def duration(self, stage: Stage) -> Term:
-        return 0
+    pipe: ClassVar[str] = "CUBE"
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
         writes[0].valid[...] = reads[0].valid if reads else 0
@@ -28,14 +28,14 @@ class Clear(Primitive):
 
 @dataclass(frozen=True)
 class Mmad(Primitive):
-    """``a @ b``, added to the result if that is also read. Padding along K is multiplied too, so it must be zero."""
+    """``a @ b``, added to the result if that is also read. Padding along K is multiplied too, so it must be zero.
 
-    def duration(self, stage: Stage) -> Term:
-        a, b = stage.reads[:2]
-        block = BLOCK_BYTES // itemsize(a.dtype)
-        fractals = ceildiv(a.tile[0], FRACTAL) * ceildiv(b.tile[1], FRACTAL) * ceildiv(a.tile[1], block)
-        each = FRACTAL * FRACTAL * block / figure(f"macs_{a.dtype}")
-        return cycles_us(figure("mmad_cycles")) + fractals * cycles_us(each)
+    In the mode "hf32", operands are first rounded to 10 bits of mantissa. In "mx", two more operands hold the scales.
+    """
+
+    mode: str = "plain"
+
+    pipe: ClassVar[str] = "CUBE"
 
     def flops(self, stage: Stage) -> Term:
         a, b = stage.reads[:2]
@@ -43,10 +43,15 @@ class Mmad(Primitive):
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
         a, b, total = reads[0], reads[1], writes[0].valid
-        block = BLOCK_BYTES // a.valid.itemsize
-        depth = -(-a.valid.shape[1] // block) * block
-        exact: Any = np.float64 if total.dtype.kind == "i" else np.float32
+        used = a.valid.shape[1]
+        depth = up(used, per_block(stage.reads[0].dtype))
+        exact: Any = np.float32 if total.dtype.kind == "f" else np.float64
         left, right = a.padded[: len(total), :depth].astype(exact), b.padded[:depth, : total.shape[1]].astype(exact)
-        if len(reads) == 2:
+        if self.mode == "hf32":
+            left, right = (((each.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for each in (left, right))
+        if self.mode == "mx":
+            left[:, :used] *= reads[2].valid.astype(exact).repeat(MX_BLOCK, 1)[:, :used]
+            right[:used] *= reads[3].valid.astype(exact).repeat(MX_BLOCK, 0)[:used]
+        if stage.reads[-1].memory != "L0C":
             total[...] = 0
         total += (left @ right).astype(total.dtype, copy=False)

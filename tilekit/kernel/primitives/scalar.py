@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tilekit.kernel.expr import Term, where
-from tilekit.kernel.ir import Stage
-from tilekit.kernel.primitives.base import Primitive, cycles_us, figure
+from tilekit.kernel.expr import Term
+from tilekit.kernel.primitives.base import Primitive
 
 
 @dataclass(frozen=True)
@@ -16,8 +15,7 @@ class Issue(Primitive):
 
     constant: Term = 1
 
-    def duration(self, stage: Stage) -> Term:
-        return cycles_us(figure("issue_cycles") + where(self.constant, 0, figure("runtime_issue_cycles")))
+    pipe: ClassVar[str] = "SCALAR"
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,5 @@ class ReadTiling(Primitive):
 
     constant: Term = 1
 
+    pipe: ClassVar[str] = "SCALAR"
     skippable: ClassVar[bool] = True
-
-    def duration(self, stage: Stage) -> Term:
-        return where(self.constant, 0, figure("read_tiling_us"))

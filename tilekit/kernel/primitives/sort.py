@@ -9,12 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tilekit.hardware.dtypes import itemsize
-from tilekit.kernel import scratch
-from tilekit.kernel.expr import Term, ceildiv, log2, product, value
-from tilekit.kernel.ir import Stage, View
-from tilekit.kernel.primitives.base import Operand, Primitive, cycles_us, figure
-from tilekit.kernel.primitives.copy import gm_duration
+from tilekit.kernel.expr import Term, value
+from tilekit.kernel.ir import Stage
+from tilekit.kernel.primitives.base import Operand, Primitive
 
 GROUP = 32  # values that one sort instruction orders
 ORDERS = ("ascending", "descending", "smallest", "largest")
@@ -63,11 +60,6 @@ def _radix_order(keys: np.ndarray) -> np.ndarray:
     return order
 
 
-def _merge_pass_us(view: View) -> Term:
-    """One merge pass over a tile. Keys wider than the sorter's 32 bits are assumed to cost in proportion."""
-    return product(view.tile) * cycles_us(figure("merge_cycles") * max(1, itemsize(view.dtype) // 4))
-
-
 @dataclass(frozen=True)
 class Sort(Primitive):
     """Sorts each row of a tile, stably. A second result holds the indices: those read, or positions from `first`."""
@@ -76,24 +68,6 @@ class Sort(Primitive):
     order: str
     reuse_source: bool = False
     first: Term = 0
-
-    def scratch_bytes(self, reads: Sequence[View], index_dtype: str | None, arch: int) -> Term:
-        """Rows are sorted one after another, so one row's space is enough."""
-        count, size = reads[0].most[-1], itemsize(reads[0].dtype)
-        if self.algorithm == "merge":
-            return scratch.merge_sort_tmp(ceildiv(count, GROUP) * GROUP, max(2, size), arch)
-        indices = index_dtype and ("given" if len(reads) > 1 else "positions")
-        return scratch.radix_sort_tmp(count, size, itemsize(index_dtype or "uint32"), indices, self.reuse_source)
-
-    def duration(self, stage: Stage) -> Term:
-        source = stage.reads[0]
-        if self.algorithm == "merge":  # groups of 32, then four runs into one at each pass
-            passes = 1 + ceildiv(log2(ceildiv(source.most[-1], GROUP)), 2)
-            each = _merge_pass_us(source)
-        else:
-            passes, each = itemsize(source.dtype), product(source.tile) * cycles_us(figure("radix_cycles"))
-        per_row = product(source.tile[:-1]) * cycles_us(figure("sort_row_cycles"))
-        return cycles_us(figure("vector_call_cycles")) + (each + per_row) * passes
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
         keys = sort_keys(reads[0].valid, self.order)
@@ -109,19 +83,13 @@ class MergeLoad(Primitive):
     """Fetches from GM the parts of two neighbouring sorted runs that merge into the tile's place.
 
     Runs are `run_length` long. Its operands are the whole rows of keys, which steer the two cursors, the whole
-    rows to fetch from, and the tile's place in them. The cursors' search is costed as two more round trips to GM.
+    rows to fetch from, and the tile's place in them.
     """
 
     order: str
     run_length: Term
 
     transfers: ClassVar[bool] = True
-
-    def duration(self, stage: Stage) -> Term:
-        return gm_duration(stage, stage.reads[-1]) + 2 * figure("gm_latency_us")
-
-    def latency(self, stage: Stage) -> Term:
-        return figure("gm_latency_us")
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
         length, start = value(self.run_length, at), value(stage.reads[-1].start[-1], at)
@@ -150,11 +118,6 @@ class Merge(Primitive):
     """Merges the two sorted pieces that `MergeLoad` left in each row."""
 
     order: str
-
-    def duration(self, stage: Stage) -> Term:
-        source = stage.reads[0]
-        per_row = product(source.tile[:-1]) * cycles_us(figure("sort_row_cycles"))
-        return cycles_us(figure("vector_call_cycles")) + _merge_pass_us(source) + per_row
 
     def run(self, stage: Stage, reads: Sequence[Operand], writes: Sequence[Operand], at: Mapping[str, Any]) -> None:
         for row, keys in enumerate(sort_keys(reads[0].valid, self.order)):

@@ -139,7 +139,7 @@ class _Walk:
             return self._reduction(element)
         args = [self.formula(graph.operand(element, number), node) for number in range(len(node.args))]
         if node.op == "cast":
-            return args[0].astype(node.dtype)
+            return args[0].astype("float32" if node.dtype == "float64" else node.dtype)  # no core has float64
         if node.op == "swiglu":
             return args[0] / (1 + np.exp(-args[0])) * args[1]
         if node.op not in (*_SOFTMAXES, *_NORMS):

@@ -1,0 +1,33 @@
+"""What backs a predicted time, and how far to trust it."""
+
+from __future__ import annotations
+
+from tilekit.hardware.chip import Chip
+from tilekit.hardware.isa import data_file
+from tilekit.kernel.graph import Kernel
+
+
+def coverage_of(kernel: Kernel) -> str:
+    """The op, variant and dtypes of a kernel, as `Chip.measured` lists them."""
+    inputs = [tensor.dtype for tensor in kernel.tensors.values() if tensor.role == "input"][:2]
+    output = next(tensor.dtype for tensor in kernel.tensors.values() if tensor.role == "output")
+    modes = [mode for stage in kernel.stages if (mode := getattr(stage.primitive, "mode", "plain")) != "plain"]
+    return f"{kernel.family} {kernel.variant} {'/'.join(dict.fromkeys([*inputs, output, *modes]))}"
+
+
+def evidence_for(kernel: Kernel, chip: Chip) -> str:
+    """ "measured" if timings on this chip cover the op, variant and dtypes; "family" if those of a sibling do."""
+    covered = coverage_of(kernel)
+    return "measured" if covered in chip.measured else "family" if covered in chip.family_measured else "extrapolated"
+
+
+def interval_ratios(kernel: Kernel, chip: Chip) -> tuple[float, float]:
+    """The ratios of measured to predicted time between which 90% of held-out kernels like this one lie.
+
+    Where there are too few of its op on its architecture, those of all ops serve, and where there are too few of
+    those, the widest of any architecture.
+    """
+    intervals = data_file("fitted")["intervals"]
+    own = intervals.get(str(chip.arch), {})
+    low, high = own.get(kernel.family) or own.get("") or intervals["unmeasured"]
+    return low, high
