@@ -123,7 +123,7 @@ def test_the_comparison_measures_both_sides():
     [
         ("310P3", "bfloat16", "float32", None, "no cube instruction for bfloat16.*910B"),
         ("310P3", "float32", "float32", None, "no cube instruction for float32"),
-        ("910B1", "int8", "float32", None, "int32 sums to float32. No chip"),
+        ("910B1", "int8", "float32", None, "int32 sums to float32 on .* No chip"),
         ("910B1", "int8", "bfloat16", None, "int32 sums to bfloat16.*950"),
         ("310P3", "float16", "bfloat16", None, "float32 sums to bfloat16"),
         ("910B1", "bfloat16", "float32", "bfloat16", "bfloat16 bias"),

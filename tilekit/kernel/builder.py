@@ -21,7 +21,7 @@ from tilekit.kernel.shapes import Index, shapes_of, without_means, without_slice
 from tilekit.kernel.tile import ONE, Span, Tile
 from tilekit.kernel.transforms import Interchange, Lookahead, Passes, Preload, SpaceRule, Stagger
 
-Pair = tuple[int, int]
+Pair = tuple[int, ...]  # along rows and columns
 
 
 class Builder(Declarations):

@@ -133,7 +133,7 @@ def kernels(op: Op, chip: Chip, variant: str | None = None) -> list[Kernel]:
     found = [kernel.resized(op.name, op._sizes) for name in wanted if isinstance(kernel := built[name], Kernel)]
     if not found:
         reasons = [str(built[name]) for name in wanted]
-        cause = next((reason for reason in reasons if "has no path" not in reason and " has no " in reason), reasons[0])
+        cause = next((reason for reason in reasons if reason.startswith("There is no")), reasons[0])
         raise TilekitError(f"{op} cannot run on {chip}. {cause}")
     return found
 
