@@ -131,7 +131,7 @@ def reading():
 
 def interactive():
     def slider():
-        return tk.dashboard()._controls["step_ka"]
+        return tk.dashboard().children[1]._keys.controls["step_ka"]
 
     def drag(control):
         control.index -= 1

@@ -54,14 +54,13 @@ def served(host, view, folder):
             server.terminate()
 
 
-@pytest.mark.parametrize("view", SLIDERS)
-@pytest.mark.parametrize("host", ["voila", "lab"])
-def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
-    with served(host, view, tmp_path) as address, sync_playwright() as driver:
+@contextlib.contextmanager
+def opened(host, view, folder):
+    with served(host, view, folder) as address, sync_playwright() as driver:
         browser = driver.chromium.launch(
             executable_path=shutil.which("chromium"), args=[f"--{each}" for each in FLAGS.split()]
         )
-        page = browser.new_page(viewport={"width": 1280, "height": 1000 + 400 * (host == "lab")})
+        page = browser.new_page(viewport={"width": 1280, "height": 1250 + 400 * (host == "lab")})
         page.set_default_timeout(90_000)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
         page.goto(address)
@@ -70,16 +69,83 @@ def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
                 "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
             )
             page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+        page.locator(".js-plotly-plot").first.wait_for()
+        yield page
+
+
+def photograph(page, name):
+    if folder := os.environ.get("TILEKIT_SCREENSHOTS"):
+        page.wait_for_timeout(2500)
+        page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def slider(page, name):
+    return page.locator(".widget-slider", has_text=name).locator(".noUi-handle")
+
+
+def says(page, words):
+    page.locator(".widget-html-content", has_text=words).first.wait_for()
+
+
+def enter(page, label, text):
+    page.get_by_label(label, exact=True).fill(text)
+    page.get_by_label(label, exact=True).press("Enter")
+
+
+@pytest.mark.parametrize("view", SLIDERS)
+@pytest.mark.parametrize("host", ["voila", "lab"])
+def test_every_panel_changes_when_a_slider_moves(host, view, tmp_path):
+    with opened(host, view, tmp_path) as page:
         page.wait_for_function(f"({PANELS})().length === 3")
         before = page.evaluate(PANELS)
-        if folder := os.environ.get("TILEKIT_SCREENSHOTS"):
-            page.wait_for_timeout(1500)
-            page.screenshot(path=Path(folder, f"{host}_{view}.png"))
-        page.locator(".widget-slider", has_text=SLIDERS[view]).locator(".noUi-handle").press("ArrowLeft")
+        photograph(page, f"{host}_{view}")
+        slider(page, SLIDERS[view]).press("ArrowLeft")
         # A panel's old and new figures are both on the page for a moment, so wait until three are left.
         settled = "now.length === 3 && now.every((each, n) => each !== before[n]) && now"
         after = page.wait_for_function(f"before => (now => {settled})(({PANELS})())", arg=before).json_value()
         assert all(now != old for now, old in zip(after, before, strict=True))
+
+
+def test_leaving_the_solvers_plan_and_coming_back(tmp_path):
+    op = tk.ops.matmul(2048, 4096, 1024, "float16")
+    best, split = (tk.solve(op, "910B1", fix=fix).time_us for fix in ({}, {"variant": "split_k"}))
+    with opened("voila", "tiling", tmp_path) as page:
+        enter(page, "sizes", "2,048 4,096 1,024")
+        says(page, "Solving…")
+        says(page, f"Predicted {best:,.2f} µs")
+        page.get_by_role("button", name="pin to compare").click()
+        slider(page, "step_n").press("ArrowRight")
+        says(page, "these followed")
+        photograph(page, "followed")
+        slider(page, "step_n").press("ArrowLeft")
+        says(page, f"Predicted {best:,.2f} µs")
+
+        page.get_by_label("variant").select_option("split_k")
+        says(page, f"{split / best:.2f} times the solver's")
+        photograph(page, "variant")
+
+        page.get_by_label("op", exact=True).select_option("softmax")
+        page.locator(".widget-slider", has_text="tmp_bytes").wait_for()
+        enter(page, "sizes", "4096 50000")
+        says(page, "4,096 × 50,000")
+        page.get_by_label("variant").select_option("whole_row")
+        says(page, "No tiling of whole_row fits")
+        assert page.locator(".widget-slider").count() == page.get_by_text("Predicted").count() == 0
+        page.get_by_label("variant").select_option("online")
+        says(page, "1.00 times the solver's")
+        photograph(page, "softmax")
+
+
+def test_a_page_that_is_left_stops_its_kernel(tmp_path):
+    with opened("voila", "memory", tmp_path) as page:
+        assert page.get_by_text("Error displaying widget").count() == 0
+        kernel = page.evaluate("JSON.parse(document.getElementById('jupyter-config-data').textContent).kernelId")
+        address = urllib.parse.urljoin(page.url, f"/api/kernels/{kernel}?token=test")
+        assert page.request.get(address).status == 200
+        page.get_by_role("button", name="tiling").click()
+        says(page, "times the solver's")
+        page.goto("about:blank")
+        assert any(time.sleep(0.2) or page.request.get(address).status == 404 for _ in range(100))
 
 
 def test_the_server_wants_its_token_and_a_loopback_name(tmp_path):

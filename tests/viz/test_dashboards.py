@@ -5,6 +5,7 @@ import plotly.graph_objects as go
 import pytest
 
 import tilekit as tk
+from tilekit.viz.views import picker
 
 
 def everything(widget):
@@ -24,6 +25,16 @@ def figures(board):
     return [go.Figure(output["data"]["application/vnd.plotly.v1+json"]) for output in outputs]
 
 
+def copied(board, **names):
+    control(board, "copy as code").click()
+    exec(next(each.value for each in everything(board) if isinstance(each, ipywidgets.Textarea)), names)
+    return names["plan"]
+
+
+def switch(board, view):
+    next(each for each in everything(board) if isinstance(each, ipywidgets.ToggleButtons)).value = view
+
+
 def test_dragging_pinning_copying_and_solving():
     board = tk.dashboard(tk.ops.matmul(512, 512, 512, "float16"), "910B1")
     solved = board.plan
@@ -31,10 +42,7 @@ def test_dragging_pinning_copying_and_solving():
     control(board, "base_k").value = 16
     assert board.plan.tiling["base_k"] == 16 and board.plan.time_us > solved.time_us and len(figures(board)) == 3
     assert f"base_k={solved.tiling['base_k']}" in text(board)
-    control(board, "copy as code").click()
-    names = {"op": solved.op}
-    exec(text(board)[text(board).index("import tilekit") :], names)
-    assert names["plan"] == board.plan
+    assert copied(board, op=solved.op) == board.plan
     control(board, "base_k").value = 512
     assert board.plan is None and "overflows by" in text(board) and len(figures(board)) == 1
     control(board, "solve").click()
@@ -54,9 +62,122 @@ def test_every_control_of_every_op_gives_a_plan_or_a_message(name):
     assert board.plan is None and "sizes of" in text(board)
 
 
+def test_dragging_any_key_there_and_back_restores_the_plan():
+    board = tk.dashboard(tk.ops.matmul(256, 512, 1024, "float16"), "910B1")
+    solved, followed = board.plan, set()
+    for key in ("step_n", "step_ka", "base_k"):
+        slider = control(board, key)
+        slider.value = slider.options[-1 if slider.index == 0 or key == "step_ka" else 0]
+        followed |= {key} if "these followed" in text(board) else set()
+        slider.value = solved.tiling[key]
+        assert board.plan.tiling == solved.tiling and "these followed" not in text(board)
+    assert followed
+
+
+def test_a_variant_is_held_against_the_best_of_all_and_a_refused_one_has_no_plan():
+    board = tk.dashboard(tk.ops.softmax((64, 1000), "float16"), "910B1")
+    best = board.plan
+    control(board, "variant").value = "online"
+    ratio = tk.solve(best.op, "910B1", fix={"variant": "online"}).time_us / best.time_us
+    assert ratio > 1.01 and f"{ratio:.2f} times the solver" in text(board)
+    board = tk.dashboard(tk.ops.softmax((64, 50_000), "float16"), "910B1")
+    control(board, "variant").value = "whole_row"
+    assert board.plan is None and "No tiling of whole_row fits" in text(board)
+    assert not any(isinstance(each, ipywidgets.SelectionSlider) for each in everything(board))
+    control(board, "variant").value = "online"
+    assert board.plan.tiling["variant"] == "online"
+
+
+def test_the_last_time_is_gone_while_the_next_is_solved():
+    seen, boards = [], []
+
+    def describe(k):
+        seen.extend((board.plan, text(board).count("Predicted"), "Solving" in text(board)) for board in boards)
+        x, y = k.input("x", 64, "float32"), k.output("y", 64, "float32")
+        with k.deal((64, 64 // (k.chip.cube_cores - 20))) as (span,):
+            k.copy(k.copy(x[span], "UB"), y[span])
+
+    boards.append(board := tk.dashboard(tk.Op("mine", describe), "910B1"))
+    control(board, "chip").label = "Ascend910B2"
+    assert set(seen) == {(None, 0, True)} and board.plan.chip.name == "Ascend910B2"
+    with pytest.raises((ZeroDivisionError, tk.TilekitError)):
+        control(board, "chip").label = "Ascend910B3"
+        tk.solve(tk.Op("mine", describe), "910B3")
+    assert board.plan is None and "by zero" in text(board) and not figures(board)
+
+
+def test_pins_stay_until_removed_and_are_compared_only_with_their_own_problem():
+    board = tk.dashboard(tk.ops.gelu(2**16, "float16"), "910B1")
+    for cores in range(1, 9):
+        control(board, "cores").value = cores
+        control(board, "pin to compare").click()
+    control(board, "chip").label = "Ascend910B3"
+    assert text(board).count("Speed-up now") == 8
+    control(board, "remove").click()
+    assert "pin 1<" not in text(board) and text(board).count("Speed-up now") == 7
+    control(board, "op").value = "exp"
+    assert "pin 8" in text(board) and "Speed-up now" not in text(board) and copied(board) == board.plan
+
+
+@pytest.mark.parametrize(
+    ("typed", "count", "sizes"),
+    [
+        *(
+            (each, None, [4096, 1024])
+            for each in ("4,096 1,024", "4096,1024", "(4,096, 1,024)", "4096X1_024", "[4096 × 1024]")
+        ),
+        ("4,096", None, [4096]),
+        ("(4096,)", None, [4096]),
+        ("512,512,512", 3, [512] * 3),
+        ("32 128,256", None, [32, 128_256]),
+        *((each, None, None) for each in ("4 096", "4,096,1,024", "4.096", "4k", "1e3", "-1", "", "²")),
+        ("1 2", 3, None),
+    ],
+)
+def test_sizes_are_read_as_meant_or_not_at_all(typed, count, sizes):
+    assert picker.read_sizes(typed, count) == sizes
+
+
+def test_a_comma_that_may_be_either_is_refused():
+    with pytest.raises(tk.TilekitError, match="128256 or 128 256"):
+        picker.read_sizes("128,256")
+
+
+@pytest.mark.parametrize("options", ["len('a')", "axis=len('a')", "axis=0) + (1", "depth=2", "**{'axis': 0}"])
+def test_options_are_literals_that_the_op_takes(options):
+    with pytest.raises(tk.TilekitError, match="options"):
+        picker.build("softmax", "8 8", "float16", options)
+
+
+@pytest.mark.parametrize("name", sorted(set(tk.ops.__all__) - {"fused"}))
+def test_every_op_can_be_picked(name):
+    chooser = picker.OpPicker(None, name)
+    op, code = chooser.chosen()
+    assert eval(code, {"tk": tk}).name == op.name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(set(tk.ops.__all__) - {"fused"}))
+def test_every_op_opens_with_a_plan(name):
+    board = tk.dashboard(tk.ops.exp(64, "float16"), "910B1")
+    control(board, "op").value = name
+    assert board.plan is not None, text(board)
+    assert len(figures(board)) == 3
+
+
 def test_the_memory_view():
-    board = tk.dashboard(view="memory")
-    control(board, "size").value = 8192
+    board = tk.dashboard(tk.ops.log_softmax((64, 1000), "float16"), "910B1")
+    switch(board, "memory")
+    size, usable = control(board, "size"), tk.chip("910B1").capacity()["UB"]
+    size.index = len(size.options) - 1
+    assert tk.simulate(board.plan).capacity_bytes.sel(memory="UB") == usable
+    size.value = 8192
     assert tk.simulate(board.plan).capacity_bytes.sel(memory="UB") == 8192 and len(figures(board)) == 3
+    assert (
+        f"tile_rows={board.plan.tiling['tile_rows']}" in text(board) and copied(board, op=board.plan.op) == board.plan
+    )
     control(board, "vary").value = "tmp_bytes"
-    assert board.plan.tiling["tmp_bytes"] == control(board, "size").value and board.sweep.sizes["chip"] == 2
+    assert board.plan.tiling["tmp_bytes"] == size.value == 8192 and board.sweep.sizes["chip"] == 2
+    assert size.options[-1][1] <= usable
+    switch(board, "tiling")
+    assert board.plan == tk.solve(board.plan.op, "910B1")

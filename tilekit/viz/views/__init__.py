@@ -1,0 +1,1 @@
+"""The views of the dashboard, and the widgets that they are made of."""

@@ -1,0 +1,73 @@
+"""A small picture of a tiling, as SVG: the output by core, above each memory's largest tiles to one scale."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+from tilekit.errors import TilekitError
+from tilekit.hardware.chip import ON_CHIP
+from tilekit.lowering.allocate import Placement
+from tilekit.sim.plan import Plan
+from tilekit.viz.memory import stored_tiles
+from tilekit.viz.reprs import bold, paragraph, text
+from tilekit.viz.theme import MEMORY_COLOURS, SERIES
+
+_WIDTH, _OUTPUT_HEIGHT, _TILE_WIDTH, _TILE_HEIGHT, _LINE = 300, 110, 140, 44, 15
+_MAX_TILES = 1024
+_MAX_BUFFERS = 2  # of one memory
+
+
+def picture(buffers: Sequence[Placement], plan: Plan | None) -> str:
+    """A tiling that does not fit has buffers, but no plan."""
+    parts = []
+    with contextlib.suppress(TilekitError):  # an op that stores nothing has no output to draw
+        parts += [_output(plan)] if plan else []
+    return "".join([*parts, _on_chip(buffers)])
+
+
+def _svg(height: float, shapes: Sequence[str]) -> str:
+    size = f'width="{_WIDTH}" height="{height:.0f}"'
+    return f'<svg {size} font-size="11" fill="currentColor" style="display:block">{"".join(shapes)}</svg>'
+
+
+def _rectangle(left: float, top: float, width: float, height: float, colour: str) -> str:
+    edge = 'stroke="white" stroke-width="0.5"' * (min(width, height) > 3)
+    return f'<rect x="{left:.2f}" y="{top:.2f}" width="{width:.2f}" height="{height:.2f}" fill="{colour}" {edge}/>'
+
+
+def _output(plan: Plan) -> str:
+    tiles, (matrices, rows, columns), cut = stored_tiles(plan, _MAX_TILES)
+    across, down = _WIDTH / columns, _OUTPUT_HEIGHT / (matrices * rows)
+    shapes = [_rectangle(0, 0, _WIDTH, _OUTPUT_HEIGHT, "#8883")] + [
+        _rectangle(left * across, top * down, width * across, height * down, SERIES[core % 6])
+        for core, top, left, height, width in tiles
+    ]
+    about = f": {matrices * rows:,} × {columns:,}, coloured by core" + "; each core's first tiles" * cut
+    return paragraph(bold("Output"), about) + _svg(_OUTPUT_HEIGHT, shapes)
+
+
+def _on_chip(buffers: Sequence[Placement]) -> str:
+    shown = [
+        (each, math.prod(each.shape[:-1]), math.prod(each.shape[-1:]))
+        for memory in ON_CHIP
+        for each in sorted((b for b in buffers if b.memory == memory), key=lambda b: -b.bytes)[:_MAX_BUFFERS]
+    ]
+    scale = min(
+        (min(_TILE_HEIGHT / max(rows, 1), _TILE_WIDTH / max(columns, 1)) for _, rows, columns in shown), default=1
+    )
+    shapes: list[str] = []
+    top = 0.0
+    for each, rows, columns in shown:
+        height = max(rows * scale, 1.5)
+        shapes += _labelled(each, top, max(columns * scale, 1.5), height)
+        top += max(height, _LINE - 4) + 4
+    return paragraph(bold("Tiles on a core"), ", to one scale") + _svg(top, shapes)
+
+
+def _labelled(buffer: Placement, top: float, width: float, height: float) -> Iterator[str]:
+    yield _rectangle(0, top + max(0, (_LINE - 4 - height) / 2), width, height, MEMORY_COLOURS[buffer.memory])
+    copies = f", {buffer.copies} copies" if buffer.copies > 1 else ""
+    label = f"{buffer.memory} {buffer.name}: {'×'.join(map(str, buffer.shape))}{copies}"
+    yield f'<text x="{width + 5:.0f}" y="{top + max(height, _LINE - 4) / 2 + 4:.0f}">{text(label)}</text>'
