@@ -136,7 +136,19 @@ def test_leaving_the_solvers_plan_and_coming_back(tmp_path):
         photograph(page, "softmax")
 
 
-def test_a_page_that_is_left_stops_its_kernel(tmp_path):
+def test_a_models_chip_is_dragged_and_its_kernel_opened(tmp_path):
+    with opened("voila", "model", tmp_path) as page:
+        slider(page, "HBM GB/s").press("ArrowLeft")
+        says(page, "times the real chip's")
+        photograph(page, "model")
+        page.get_by_role("button", name="gate_up_proj").click()
+        says(page, "times the solver's best")
+        page.wait_for_function(f"({PANELS})().length === 3")
+        assert page.get_by_text("Error displaying widget").count() == 0
+        photograph(page, "kernel")
+
+
+def test_a_reload_stops_the_old_kernel(tmp_path):
     with opened("voila", "memory", tmp_path) as page:
         assert page.get_by_text("Error displaying widget").count() == 0
         kernel = page.evaluate("JSON.parse(document.getElementById('jupyter-config-data').textContent).kernelId")
@@ -144,7 +156,7 @@ def test_a_page_that_is_left_stops_its_kernel(tmp_path):
         assert page.request.get(address).status == 200
         page.get_by_role("button", name="tiling").click()
         says(page, "times the solver's")
-        page.goto("about:blank")
+        page.reload(wait_until="commit")
         assert any(time.sleep(0.2) or page.request.get(address).status == 404 for _ in range(100))
 
 

@@ -1,6 +1,7 @@
 """The dashboards' Python side."""
 
 import ipywidgets
+import numpy as np
 import plotly.graph_objects as go
 import pytest
 
@@ -46,7 +47,7 @@ def test_dragging_pinning_copying_and_solving():
     control(board, "base_k").value = 512
     assert board.plan is None and "overflows by" in text(board) and len(figures(board)) == 1
     control(board, "solve").click()
-    assert board.plan == solved
+    assert board.plan == solved and repr(board).startswith("Dashboard")
 
 
 @pytest.mark.parametrize("name", ["attention", "softmax", "sort", "add"])
@@ -181,3 +182,29 @@ def test_the_memory_view():
     assert size.options[-1][1] <= usable
     switch(board, "tiling")
     assert board.plan == tk.solve(board.plan.op, "910B1")
+
+
+def test_the_model_view_drags_the_chip_and_opens_a_kernel():
+    model = tk.trace(lambda x: np.sort(np.exp(x)), tk.Tensor((256, 2048), "float16"))
+    board, slow = tk.dashboard(model, "910B1"), tk.chip("910B1").replace(hbm_gb_s=225)
+    real = board.plan
+    control(board, "HBM GB/s").value = 225
+    plan = board.plan
+    assert plan == tk.solve(model, slow) == copied(board, model=model) and len(figures(board)) == 2
+    assert plan.time_us > real.time_us and f"{plan.time_us / real.time_us:.2f} times the real chip" in text(board)
+    for name, kernel in plan.kernels.items():
+        control(board, name).click()
+        assert board.plan == kernel == copied(board, op=kernel.op) and "1.00 times the solver" in text(board)
+        switch(board, "model")
+    control(board, "real chip").click()
+    assert board.plan == real
+
+
+@pytest.mark.slow
+def test_the_model_view_solves_the_decoder_that_is_asked_for():
+    board = tk.dashboard(tk.trace(np.exp, tk.Tensor(64, "float16")), "910B2")
+    control(board, "model").value = "gpt2"
+    control(board, "batch").value = 2
+    assert board.plan == tk.solve(tk.llm("gpt2", batch=2, tokens=1, context=1024), "910B2") == copied(board)
+    control(board, "context").value = 5000
+    assert board.plan is None and "1,024 positions" in text(board) and not figures(board)

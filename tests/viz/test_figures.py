@@ -95,6 +95,12 @@ def test_an_interval_is_a_band_with_a_gap_where_a_point_failed(tmp_path):
     ]
 
 
+def test_a_plan_shows_its_interval(evil, monkeypatch):
+    monkeypatch.setattr(tk.Plan, "interval_us", (1.5, 2500.0), raising=False)
+    for shown in (evil._repr_html_(), tk.plot.graph(evil).layout.meta["title"][1]):
+        assert "90% interval 1.5 to 2,500 µs" in shown
+
+
 def test_equal_lines_all_show_and_infeasible_points_are_crosses():
     result = tk.sweep(lambda n, k: {"GB/s": n * max(k, 2), "feasible": n > 1}, n=[1, 2], k=[1, 2, 3])
     figure = tk.plot.curve(result, "n", "GB/s")

@@ -32,11 +32,11 @@ def model_title(model: Model) -> str:
     if model.name:
         return model.name
     counts = collections.Counter(node.op for node in model._nodes.values() if node.args and node.op not in VIEWS)
-    named = sorted(counts, key=lambda op: (not re.search("matmul|conv|attention|softmax", op), -counts[op]))[
-        :_OPS_NAMED
-    ]
-    listed, rest = ", ".join(f"{counts[op]:,} {op}" for op in named), counts.total() - sum(map(counts.get, named))  # type: ignore[arg-type]
-    return f"Model ({listed or 'no ops'}{f', {rest:,} more' * bool(rest)})"
+    ranked = sorted(counts, key=lambda op: (not re.search("matmul|conv|attention|softmax", op), -counts[op]))
+    parts = [f"{counts[op]:,} {op}" for op in ranked[:_OPS_NAMED]]
+    if rest := sum(counts[op] for op in ranked[_OPS_NAMED:]):
+        parts.append(f"{rest:,} more")
+    return f"Model ({', '.join(parts) or 'no ops'})"
 
 
 def backing(about: Mapping[str, Any]) -> str:

@@ -23,7 +23,7 @@ def _serve(args: argparse.Namespace) -> None:
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("dashboard", help="serve a dashboard on this machine, behind a token")
     parser.add_argument("--chip", default="Ascend910B1")
-    parser.add_argument("--view", default="tiling", choices=("tiling", "memory"))
+    parser.add_argument("--view", default="tiling", choices=("tiling", "memory", "model"))
     parser.add_argument("--port", type=int, default=8866)
     parser.add_argument("--no-browser", action="store_true")
     parser.set_defaults(run=_serve)

@@ -186,7 +186,7 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
     layout["xaxis"] = axis_for(ds, x, log, real) | {"anchor": f"y{len(panels)}" if len(panels) > 1 else "y"}
     height = 140 + 230 * len(panels) + 20 * len(real)
     title, note = heading_of(ds, y)
-    remarks = [note, "band: 90% interval" * bool(ends)]
+    remarks = [note.removesuffix(", error unknown"), "band: 90% interval"] if ends else [note]
     remarks += ["crosses are infeasible"] * any("feasible" in line["meta"]["extra"] for line in data)
     data += [_band(line) for line in data if ends]
     return spec(data, title, "; ".join(filter(None, remarks)), height, shapes=shapes, annotations=notes, **layout)

@@ -11,20 +11,25 @@ from tilekit.hardware import catalog
 from tilekit.hardware.catalog import ChipLike
 from tilekit.hardware.chip import Chip
 from tilekit.lowering.op import Op
-from tilekit.viz.views.controls import STYLE, View
+from tilekit.model.model import Model
+from tilekit.sim.plan import Plan
+from tilekit.viz.views.controls import STYLE
+from tilekit.viz.views.modeller import Modeller
 from tilekit.viz.views.sizer import Sizer
 from tilekit.viz.views.tuner import Tuner
 
-_VIEWS = {"tiling": Tuner, "memory": Sizer}
+_VIEWS = ("tiling", "memory", "model")
 
 
 class Dashboard(widgets.VBox):
     """A view is made when it is first shown, and keeps its state from then on."""
 
-    def __init__(self, op: Op | None, chip: Chip, view: str) -> None:
-        self._op, self._chip = op, chip
-        self._views: dict[str, View] = {}
-        self._switch = widgets.ToggleButtons(options=list(_VIEWS), value=view, style={"button_width": "90px"})
+    def __init__(self, subject: Op | Model | None, chip: Chip, view: str) -> None:
+        self._op = subject if isinstance(subject, Op) else None
+        self._model = subject if isinstance(subject, Model) else None
+        self._chip = chip
+        self._views: dict[str, Any] = {}
+        self._switch = widgets.ToggleButtons(options=_VIEWS, value=view, style={"button_width": "90px"})
         self._switch.observe(lambda change: self._show(), "value")
         self._top = widgets.HBox([self._switch, widgets.HTML(STYLE)])
         self._waiting = widgets.HTML("Solving…")
@@ -35,8 +40,22 @@ class Dashboard(widgets.VBox):
         name = self._switch.value
         if name not in self._views:
             self.children = self._top, self._waiting
-            self._views[name] = _VIEWS[name](self._op, self._chip)
+            self._views[name] = self._made(name)
         self.children = self._top, self._views[name]
+
+    def _made(self, view: str) -> widgets.Widget:
+        if view == "model":
+            return Modeller(self._model, self._chip, self._open_kernel)
+        return (Tuner if view == "tiling" else Sizer)(self._op, self._chip)
+
+    def _open_kernel(self, plan: Plan) -> None:
+        if "tiling" in self._views:
+            self._switch.value = "tiling"
+            self._views["tiling"].start_from(plan)
+        else:
+            self.children = self._top, self._waiting
+            self._views["tiling"] = Tuner(plan.op, plan.chip, plan)
+            self._switch.value = "tiling"
 
     @property
     def plan(self) -> Any:
@@ -49,16 +68,19 @@ class Dashboard(widgets.VBox):
         return getattr(self._views.get("memory"), "sweep", None)
 
 
-def dashboard(op: Op | None = None, chip: ChipLike = "Ascend910B1", *, view: str = "tiling") -> widgets.Widget:
+def dashboard(
+    op: Op | Model | None = None, chip: ChipLike = "Ascend910B1", *, view: str | None = None
+) -> widgets.Widget:
     """A widget for JupyterLab or Voila. Its ``.plan`` is the plan on show, or None while nothing fits.
 
     Parameters
     ----------
-    op : Op, optional
-        Any op, your own too: the controls come from its tile parameters. Shipped ops can also be picked in it.
+    op : Op or model, optional
+        Any op, your own too: the controls come from its tile parameters. Shipped ops and models can also be picked.
     chip : Chip, name or path
-    view : {"tiling", "memory"}
-        The view that it opens in: sliders on the tiling, or time against a memory's size, across chips.
+    view : {"tiling", "memory", "model"}, optional
+        The view that it opens in: sliders on an op's tiling, its time against a memory's size, or a whole model on a
+        what-if chip. By default "tiling", or "model" for a model.
 
     Examples
     --------
@@ -66,8 +88,10 @@ def dashboard(op: Op | None = None, chip: ChipLike = "Ascend910B1", *, view: str
     >>> tk.dashboard(tk.ops.gelu(4096, "float16")).plan.op
     <Op gelu(4096, float16)>
     """
-    if view not in tuple(_VIEWS):
+    if view is None:
+        view = "model" if isinstance(op, Model) else "tiling"
+    if view not in _VIEWS:
         raise unknown("view", view, _VIEWS)
-    if not isinstance(op, Op | None):
-        raise TilekitError(f"A dashboard takes an op, not {op!r:.60}. For a model, pass plan.kernels[name].op.")
+    if not isinstance(op, Op | Model | None):
+        raise TilekitError(f"A dashboard takes an op or a model, not {op!r:.60}. For a plan, pass its .op or .model.")
     return Dashboard(op, catalog.chip(chip), view)

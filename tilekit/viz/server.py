@@ -40,6 +40,7 @@ def serve(source: str, port: int, open_browser: bool) -> None:
     config = Config()
     config.MappingKernelManager.update(cull_idle_timeout=_ORPHAN_SECONDS, cull_interval=30)
     config.VoilaConfiguration.prelaunch_hook = _set_xsrf_cookie
+    config.VoilaConfiguration.show_tracebacks = True  # only the token's holder sees them
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tilekit.ipynb")
         nbformat.write(notebook, path)

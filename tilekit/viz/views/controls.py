@@ -21,6 +21,11 @@ STYLE = """<style>
 .tk-followed .widget-label, .tk-followed .widget-readout { font-weight: bold; text-decoration: underline dotted }
 .tk-key .widget-readout { min-width: 52px; max-width: 84px }
 </style>"""
+# What the model view changes in a chip, by the keywords of `Chip.replace`.
+PARAMETERS = {
+    **{name.lower(): name for name in ("L2", "L1", "UB", "L0A", "L0B", "L0C")},
+    **{"hbm_gb_s": "HBM GB/s", "l2_gb_s": "L2 GB/s", "cube_cores": "cube cores"},
+}
 
 
 def sized(width: str) -> dict[str, Any]:
@@ -60,12 +65,27 @@ def chip_choices(chip: Chip) -> dict[str, Chip]:
 
 
 def chip_code(chip: Chip) -> str:
-    """A shipped chip goes by its name. Any other is the user's variable."""
-    return repr(chip.name) if chip.name in catalog.chip_names() and catalog.named(chip.name) == chip else "chip"
+    """A shipped chip goes by its name, and a what-if chip by its changes. Any other is the user's variable."""
+    name = chip.name.partition("[")[0]
+    if name not in catalog.chip_names():
+        return "chip"
+    real = catalog.named(name)
+    changes = {key: figure_of(chip, key) for key in PARAMETERS if figure_of(chip, key) != figure_of(real, key)}
+    if real.replace(**changes) != chip:
+        return "chip"
+    return f"tk.chip({name!r}).replace({keywords_code(changes)})" if changes else repr(name)
+
+
+def figure_of(chip: Chip, keyword: str) -> Any:
+    return chip.memory[keyword.upper()] if keyword.upper() in chip.memory else getattr(chip, keyword)
+
+
+def keywords_code(given: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={each!r}" for name, each in given.items())
 
 
 def solve_code(op_code: str, chip: str, tiling: Mapping[str, Any], **options: Any) -> str:
-    more = "".join(f", {name}={each!r}" for name, each in options.items())
+    more = f", {keywords_code(options)}" * bool(options)
     return f"import tilekit as tk\n\ntiling = {dict(tiling)!r}\nplan = tk.solve({op_code}, {chip}, fix=tiling{more})"
 
 

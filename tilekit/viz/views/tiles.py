@@ -14,7 +14,7 @@ from tilekit.viz.memory import stored_tiles
 from tilekit.viz.reprs import bold, paragraph, text
 from tilekit.viz.theme import MEMORY_COLOURS, SERIES
 
-_WIDTH, _OUTPUT_HEIGHT, _TILE_WIDTH, _TILE_HEIGHT, _LINE = 300, 110, 140, 44, 15
+_WIDTH, _OUTPUT_HEIGHT, _TILE_WIDTH, _TILE_HEIGHT, _LINE = 300, 100, 100, 60, 15
 _MAX_TILES = 1024
 _MAX_BUFFERS = 2  # of one memory
 

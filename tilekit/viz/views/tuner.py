@@ -150,15 +150,16 @@ class Tuner(View):
             bold(f"{plan.time_us:,.2f} µs"),
             f" ({plan_backing(plan)}), {plan.time_us / self._best.time_us:.2f} times the solver's best. ",
             limit_sentence(plan, api.simulate(plan)),
+            " Its inputs start in L2 as they do in the model." * bool(self._options),
         )
         events = sum(count for _, count in plan.graph.nodes(data="count"))
         self._panels[0].show(spec_of(memory.buffers, plan))
         self._panels[2].show(spec_of(schedule.timeline if events <= _MAX_EVENTS else plot.breakdown, plan))
         self.plan, self._picture.value = plan, tiles.picture(plan.buffers, plan)
-        self._compare()
+        self._draw_comparison()
         self._status.value = status
 
-    def _compare(self) -> None:
+    def _draw_comparison(self) -> None:
         self._list_pins()
         if self.plan is not None:
             alike = [pin for pin in self._pins if (pin.problem, pin.plan.chip) == (self._problem, self.plan.chip)]
@@ -181,11 +182,11 @@ class Tuner(View):
     def _pin(self) -> None:
         if self.plan is not None and not any(pin.plan == self.plan for pin in self._pins):
             self._pins.append(_Pin(max((pin.number for pin in self._pins), default=0) + 1, self.plan, self._problem))
-            self._compare()
+            self._draw_comparison()
 
     def _unpin(self, number: int) -> None:
         self._pins = [pin for pin in self._pins if pin.number != number]
-        self._compare()
+        self._draw_comparison()
 
     def _as_code(self) -> str:
         return solve_code(self._op_code, chip_code(self.plan.chip), self.plan.tiling, **self._options)
