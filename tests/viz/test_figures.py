@@ -81,7 +81,7 @@ def test_a_prediction_is_called_one_and_has_its_error():
         note = figure.layout.meta["title"][1]
         assert note.startswith("predicted") and "measured" not in note and "extrapolated" not in note
         assert int(re.search(r"median error (\d+)%", note)[1]) == pytest.approx(median, abs=0.55)
-    assert "error unknown" in tk.plot.curve(result.sel(chip=["310B1"]), "chip", "time_us").layout.meta["title"][1]
+    assert "extrapolated" in tk.plot.curve(result.sel(chip=["310B1"]), "chip", "time_us").layout.meta["title"][1]
 
 
 def test_an_interval_is_a_band_with_a_gap_where_a_point_failed(tmp_path):
