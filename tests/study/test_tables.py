@@ -224,6 +224,34 @@ def test_the_vendors_split_k_kernels_keep_their_chunks_and_busy_cores():
     assert [fix.get("variant") for fix in fixes[1:]] == ["deterministic_split_k", "single_core_split_k"]
 
 
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ({"tiling": "tilingEnable=10000 baseM=64"}, {"stagger": 1, "preload": 0, "single_m": 64}),
+        ({"tiling": "tilingEnable=0 baseM=64 l2MTileCnt=2 l2NTileCnt=1"}, {"swizzle": "diagonal", "l2_split": 2}),
+        ({"schedule": "matmul_v3", "k": 1000}, {"variant": "nd2nz"}),
+        ({"schedule": "matmul_v3", "k": 1000, "dtype": "fp32"}, {"variant": "direct"}),
+        (
+            {"family": "single_core_split_k_mode2", "k": 4096, "single_k": 512},
+            {"order": "n", "step_m": 2, "step_ka": 4},
+        ),
+        ({"family": "single_core_split_k_mode5", "k": 4096}, {"order": "m", "step_n": 3, "single_k": 384}),
+        ({"family": "deterministic_split_k", "k": 4096, "cores": 3}, {"k_parts": 3, "single_k": 384, "single_m": 384}),
+    ],
+)
+def test_what_matmul_v3_does_unasked_is_pinned(given, wanted):
+    assert case(MATMUL | given).fix.items() >= wanted.items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tiling_sweeps", "tuned_tilings"])
+def test_every_matmul_v3_tiling_is_accepted(name):
+    for row in read_measurements(tk.datasets.path(name)).to_dict("records"):
+        if row["op"] != "QuantBatchMatmulV3":
+            op, setting, fix, *_ = case_of(row)
+            assert tk.check(op, setting.chip, fix, budget={"UB": "physical"}), row["id"]
+
+
 def test_a_quantised_tiling_counts_fractals():
     tiling = "m_dim=2 n_dim=4 k_dim=1 m_l0=8 n_l0=4 k_l0=4 m_al1=1 n_bl1=1 k_al1=8 k_bl1=16 db_al1=2 db_bl1=1 m_aub=1"
     fix = case(MATMUL | {"op": "QuantBatchMatmulV3", "dtype": "int8", "tiling": tiling}).fix

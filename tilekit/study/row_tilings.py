@@ -24,7 +24,7 @@ def unpack_tiling(cells: Cells) -> None:
     if text and not pairs:
         raise TilekitError(f"tiling must read like base_m=128 base_n=256, not {text!r:.60}.")
     for name, setting in pairs:
-        cells.add(standard_name(name), setting)
+        cells.add("kernel_variant" if name == "variant" else standard_name(name), setting)
 
 
 def pins_of(cells: Cells, op: Op, chip: Chip) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def pins_of(cells: Cells, op: Op, chip: Chip) -> dict[str, Any]:
             is_text = key.labels or (name.endswith("_bytes") and cells.text(name).endswith("b"))
             fix[name] = cells.raw(name) if is_text else cells.number(name)
     if "single_k" in keys:
-        return vendor_tilings.matmul_pins(cells, fix, chip)
+        return vendor_tilings.matmul_pins(cells, fix, op, chip)
     return _vector_pins(cells, keys) | fix
 
 
@@ -59,11 +59,17 @@ def launched_cores(cells: Cells, op: Op, chip: Chip) -> dict[str, int]:
 
 def _variant(cells: Cells, op: Op) -> dict[str, Any]:
     """The published tables, known by their two columns of buffers, keep each source's own label under this name."""
-    variants, written = {squashed(name): name for name in op._variants}, squashed(cells.text("variant", ""))
-    if "l0_buffers" in cells or "ub_buffers" in cells or not difflib.get_close_matches(written, variants, 1, 0.85):
+    variants, label = {squashed(name): name for name in op._variants}, cells.text("variant", "")
+    if (
+        "l0_buffers" in cells
+        or "ub_buffers" in cells
+        or not difflib.get_close_matches(squashed(label), variants, 1, 0.85)
+    ):
+        label = ""
+    if not (written := squashed(cells.text("kernel_variant", label))):
         return {}
     if written not in variants:
-        raise unknown("variant", cells.text("variant"), variants.values())
+        raise unknown("variant", cells.text("kernel_variant", label), variants.values())
     return {"variant": variants[written]}
 
 
