@@ -6,7 +6,8 @@ import plotly.graph_objects as go
 import pytest
 
 import tilekit as tk
-from tilekit.viz.views import picker
+from tilekit.lowering.op import kernels
+from tilekit.viz.views import keys, picker
 
 
 def everything(widget):
@@ -150,15 +151,37 @@ def test_options_are_literals_that_the_op_takes(options):
         picker.build("softmax", "8 8", "float16", options)
 
 
-@pytest.mark.parametrize("name", sorted(set(tk.ops.__all__) - {"fused"}))
+@pytest.mark.parametrize("name", tk.ops.__all__)
 def test_every_op_can_be_picked(name):
     chooser = picker.OpPicker(None, name)
     op, code = chooser.chosen()
-    assert eval(code, {"tk": tk}).name == op.name
+    assert eval(code, {"tk": tk, "np": np}).name == op.name
+
+
+def test_a_typed_formula_is_the_one_that_runs():
+    op, _ = picker.build("fused", "2 8", "float32", "formula='-np.exp(x - x.max()) / 2 + gain**2'")
+    gain, x = np.random.default_rng(0).normal(size=(2, 2, 8))
+    wanted = -np.exp(x - x.max(1, keepdims=True)) / 2 + gain**2
+    np.testing.assert_allclose(tk.execute(tk.solve(op, "910B1"), x=x, gain=gain).y, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["len(x)", "np.load(x)", "x.shape", "x +", "2", "x + 9**9**9", "np.exp()*x", 3])
+def test_a_formula_is_arithmetic_and_nothing_else(formula):
+    with pytest.raises(tk.TilekitError, match="Write the formula"):
+        picker.build("fused", "8", "float16", f"formula={formula!r}")
+
+
+def test_every_key_of_every_op_has_its_level_and_a_line_of_help():
+    ops = [picker.OpPicker(None, name).chosen()[0] for name in tk.ops.__all__]
+    ops += [tk.ops.transpose((8, 64, 64), (0, 2, 1), "float16")]
+    for kernel in (kernel for op in ops for kernel in kernels(op, tk.chip("910B1"))):
+        for name in kernel.keys:
+            (level, _), said = keys.place(kernel, name)
+            assert level in ("Cores", "L1", "L0", "UB") and said, (kernel.family, name)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(set(tk.ops.__all__) - {"fused"}))
+@pytest.mark.parametrize("name", tk.ops.__all__)
 def test_every_op_opens_with_a_plan(name):
     board = tk.dashboard(tk.ops.exp(64, "float16"), "910B1")
     control(board, "op").value = name

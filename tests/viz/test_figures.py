@@ -51,6 +51,36 @@ def test_the_split_covers_the_output_once():
     assert (covered == 1).all()
 
 
+@pytest.mark.parametrize(
+    ("op", "variant"),
+    [
+        (tk.ops.concat([(70, 50), (70, 300)], "float16"), "default"),
+        (tk.ops.matmul(100, 300, 4096, "float32"), "single_core_split_k"),
+        (tk.ops.grouped_matmul([0, 5, 100], 80, 64, "float16"), "direct"),
+        (tk.ops.conv2d((2, 16, 9, 9), (24, 16, 3, 3), "float16"), "direct"),
+        (tk.ops.attention(1, 4, 1, 2000, 64, "float16", kv_heads=1), "split_kv"),
+    ],
+    ids=str,
+)
+def test_the_tiles_of_a_split_add_up_to_the_output(op, variant):
+    figure = tk.plot.split(tk.solve(op, "910B1", fix={"variant": variant}))
+    area = figure.layout.xaxis.range[1] * figure.layout.yaxis.range[0]
+    assert sum(np.dot(trace.x, trace.width) for trace in figure.data) == area
+
+
+def test_rows_that_go_where_indices_say_have_no_split_and_count_only_themselves():
+    plan = tk.solve(tk.ops.scatter((32768, 256), 16, "float16"), "910B1")
+    with pytest.raises(tk.TilekitError, match="indices"):
+        tk.plot.split(plan)
+    assert tk.plot.roofline(plan).data[-1].y[0] * plan.time_us * 1e6 < 3 * 16 * 256
+
+
+def test_hf32_has_its_own_ceiling():
+    plans = [tk.solve(tk.ops.matmul(64, 64, 64, "float32", hf32=hf32), "950PR") for hf32 in (False, True)]
+    plain, rounded = (tk.plot.roofline(plan).data[0].y[-1] for plan in plans)
+    assert rounded > plain
+
+
 def test_a_long_timeline_is_binned_and_keeps_its_busy_time():
     plan = tk.solve(tk.ops.exp(2**22, "float16"), "910B1", fix={"cores": 1, "tile_len": 64})
     run, figure = tk.simulate(plan), tk.plot.timeline(plan)
@@ -95,10 +125,13 @@ def test_an_interval_is_a_band_with_a_gap_where_a_point_failed(tmp_path):
     ]
 
 
-def test_a_plan_shows_its_interval(evil, monkeypatch):
-    monkeypatch.setattr(tk.Plan, "interval_us", (1.5, 2500.0), raising=False)
-    for shown in (evil._repr_html_(), tk.plot.graph(evil).layout.meta["title"][1]):
-        assert "90% interval 1.5 to 2,500 µs" in shown
+def test_plans_and_their_sweeps_show_their_intervals(evil):
+    for plan in (evil,):
+        low, high = plan.interval_us
+        for shown in (plan._repr_html_(), tk.plot.timeline(plan).layout.meta["title"][1]):
+            assert f"90% interval {low:.1f} to {high:.1f} µs" in shown
+        band = tk.plot.curve(tk.sweep(lambda n, plan=plan: plan, n=[1]), "n", "time_us").data[-1]
+        assert band.y == (low, high, None)
 
 
 def test_equal_lines_all_show_and_infeasible_points_are_crosses():

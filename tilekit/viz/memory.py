@@ -248,31 +248,37 @@ def stored_tiles(plan: Plan, limit: int = MAX_TILES) -> tuple[list[tuple[int, ..
     ]
     if not stores:
         raise TilekitError(f"{plan.op} stores no output, so there is no split to draw.")
-    running, stage = stores[-1]
-    program, view = Program(kernel, running.number, running.values), stage.writes[0]
-    *leading, rows, columns = (value(size, program.values) for size in (1, *view.shape))
+    running, last = stores[-1]
+    output = last.writes[0]
+    if output.indirect:
+        raise TilekitError(f"{plan.op} stores rows where its indices say, so there is no split to draw.")
+    stages = [stage for each, stage in stores if each is running and stage.writes[0].name == output.name]
+    program = Program(kernel, running.number, running.values)
+    *leading, rows, columns = (value(size, program.values) for size in (1, *output.shape))
     tiles: list[tuple[int, ...]] = []
     cut, most = False, max(1, limit // running.cores)
     for core in range(program.cores):
         runs = (
-            lane
+            (stage.writes[0], sub_core)
             for _ in program.jobs(core)
+            for stage in stages
             for _ in _trips(stage.loops, program.values)
-            for lane in range(kernel.sub_cores(stage))
+            for sub_core in range(kernel.sub_cores(stage))
+            if value(stage.when, program.values | {"core.sub_core": sub_core})
         )
-        own: list[tuple[int, ...]] = []
-        for lane in itertools.islice(runs, 4 * most):
-            at = program.values | {"core.sub_core": lane}
+        own: dict[tuple[int, ...], None] = {}  # a core that sums K in chunks stores one tile many times
+        for view, sub_core in itertools.islice(runs, 4 * most):
+            at = program.values | {"core.sub_core": sub_core}
             *starts, top, left = (value(term, at) for term in (0, *view.start))
             *counts, height, width = (value(term, at) for term in (1, *view.size))
             spans = (range(start, start + min(count, most + 1)) for start, count in zip(starts, counts))
             for index in itertools.islice(itertools.product(*spans), (most + 1) * bool(height and width)):
                 matrix = sum(place * math.prod(leading[axis + 1 :]) for axis, place in enumerate(index))
-                own.append((core, matrix * rows + top, left, height, width))
+                own[core, matrix * rows + top, left, height, width] = None
             if len(own) > most:
                 break
         cut |= len(own) > most or next(runs, None) is not None
-        tiles += own[:most]
+        tiles += list(own)[:most]
     return tiles, (math.prod(leading), rows, columns), cut
 
 
@@ -308,10 +314,12 @@ def split(plan: Any) -> Spec:
                 | {"meta": {"columns": _TILE_COLUMNS}}
                 | {"hovertemplate": "core %{text}: %{width} × %{x}"}
             )
+    shared = len({tile[1:] for tile in tiles}) < len(tiles)
     note = (
         f"tiles of {full[0]:,} × {full[1]:,}"
         + "; tails are hatched" * (len(data) > 1)
         + "; only each core's first" * cut
+        + "; several cores add into each, and the last is shown" * shared
     )
     scale = {"colorscale": "Cividis", "colorbar": {"title": {"text": "core"}, "thickness": 10}}
     layout = {

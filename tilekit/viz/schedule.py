@@ -10,6 +10,7 @@ import numpy as np
 
 from tilekit import api
 from tilekit.cost.parameters import vector_repeats_per_cycle
+from tilekit.cost.stages import cube_rate
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import PIPES
 from tilekit.hardware.dtypes import itemsize
@@ -20,7 +21,7 @@ from tilekit.model.summary import groups
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import core_numbers
 from tilekit.viz import theme
-from tilekit.viz.captions import backing, distinct_names, subject, time_text
+from tilekit.viz.captions import backing, distinct_names, prediction, subject, time_text
 from tilekit.viz.theme import GREY, INK, PIPE_COLOURS, Spec, axis, categories, figure, safe, spec
 
 MAX_BARS = 600  # on one pipe; more are summed into bins
@@ -114,7 +115,8 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
             )
         labels.append(f"core {number} {name}" if len(numbers) > 1 else name)
     binned = any(isinstance(trace["width"], list) for trace in data)
-    note = f"predicted {time_text(about['time_us'])} ({backing(about)})"
+    of_plan = isinstance(item, Plan | ModelPlan)
+    note = prediction(item) if of_plan else f"predicted {time_text(about['time_us'])} ({backing(about)})"
     note += f"; core\N{NO-BREAK SPACE}{numbers[0]}" if len(numbers) == 1 else ""
     note += "; thickness is the busy share" if binned else "; grey lines are stalls"
     layout = {
@@ -134,16 +136,21 @@ def _slowest_kernels(plan: ModelPlan) -> list[tuple[str, Plan]]:
 def _peak(plan: Plan) -> tuple[str, float]:
     """The unit that does the arithmetic, and its TFLOP/s on all cores."""
     chip, stages = plan.chip, plan._kernel.stages
-    if products := [stage.reads[0].dtype for stage in stages if stage.pipe == "CUBE" and len(stage.reads) > 1]:
-        return "cube", 2 * chip.macs[products[0]] * chip.cube_cores * chip.clock_mhz / 1e6
+    if products := [stage for stage in stages if stage.pipe == "CUBE" and len(stage.reads) > 1]:
+        return "cube", 2 * chip.macs[cube_rate(products[0])] * chip.cube_cores * chip.clock_mhz / 1e6
     narrowest = min((itemsize(view.dtype) for stage in stages for view in stage.writes), default=4)
     lanes = REPEAT_BYTES / max(2, narrowest) * vector_repeats_per_cycle(chip)
     return "vector", lanes * (chip.vector_cores if chip.split else chip.cube_cores) * chip.clock_mhz / 1e6
 
 
-def _elements(plan: Plan) -> int:
-    """Of the largest tensor. Any count of operations leaves a point as far below the bandwidth ceilings."""
-    return max(value(product(tensor.part), plan._numbers) for tensor in plan._kernel.tensors.values())
+def _elements(plan: Plan, moved_bytes: float) -> float:
+    """Of the largest tensor, or as much of it as a lookup touches.
+
+    Any count of operations leaves a point as far below the bandwidth ceilings.
+    """
+    tensors = plan._kernel.tensors.values()
+    count, dtype = max((value(product(tensor.part), plan._numbers), tensor.dtype) for tensor in tensors)
+    return min(count, moved_bytes / itemsize(dtype))
 
 
 @figure
@@ -179,7 +186,7 @@ def roofline(*plans: Any) -> Spec:
     for number, (name, plan) in enumerate(named):
         run, colour, marker = api.simulate(plan), theme.SERIES[number % 8], theme.MARKERS[(number + number // 8) % 8]
         through_l2 = sum(size for path, size in zip(run.path.values, run.traffic_bytes.values.tolist()) if "GM" in path)
-        operations = float(run.flops) or _elements(plan)
+        operations = float(run.flops) or _elements(plan, through_l2)
         x = [operations / size for size in (through_l2, float(run.hbm_bytes)) if size]
         look = {
             "marker": {"symbol": [f"{marker}-open", marker], "size": 9, "color": colour},

@@ -86,7 +86,8 @@ def keywords_code(given: Mapping[str, Any]) -> str:
 
 def solve_code(op_code: str, chip: str, tiling: Mapping[str, Any], **options: Any) -> str:
     more = f", {keywords_code(options)}" * bool(options)
-    return f"import tilekit as tk\n\ntiling = {dict(tiling)!r}\nplan = tk.solve({op_code}, {chip}, fix=tiling{more})"
+    imports = "import numpy as np\n" * ("np." in op_code) + "import tilekit as tk"
+    return f"{imports}\n\ntiling = {dict(tiling)!r}\nplan = tk.solve({op_code}, {chip}, fix=tiling{more})"
 
 
 class Panel(widgets.Output):

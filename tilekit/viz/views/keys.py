@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,53 +10,77 @@ import ipywidgets as widgets
 
 from tilekit.kernel.draft import option
 from tilekit.kernel.expr import value
+from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Key
 from tilekit.sim import legality
 from tilekit.sim.plan import Plan
 from tilekit.viz.reprs import bold, paragraph, text
 
-# For each level, what it decides, and a line of help for the keys whose names match. Any other key is in the last.
-_LEVELS = {
-    ("Cores", "which core computes what"): {
+_CORES = "Cores", "which core computes what"
+_L1 = "L1", "what a core fetches from GM at a time"
+_L0 = "L0", "what one cube instruction takes"
+_UB = "UB", "what a vector core holds at a time"
+_OWN = "Tiles", "the op's other parameters"
+# For each level, a line of help for each key. "family key" comes before a bare key.
+_HELP = {
+    _CORES: {
         "cores": "how many cores share the work",
         "schedule": "how blocks are dealt to the cores",
-        "single_?": "a block's extent along {axis}",
-        "swizzle*": "the order in which blocks are dealt",
+        **{f"single_{axis}": f"a block's extent along {axis.upper()}" for axis in "mnk"},
+        "k_parts": "cores that share K, summed in a fixed order",
+        "swizzle": "the order in which blocks are dealt",
+        "stagger": "1 starts each core at another part of K",
         "l2_split": "passes, to keep the working set in L2",
         "l2_bypass": "1 streams the input past L2",
         "const_tiling": "1 compiles the tiling in: less scalar work",
+        "tile_q": "queries in one task",
+        "single_kv": "keys in one task; the tasks' results are merged",
+        "conv tile_pixels": "output pixels in one task",
+        "tile_out": "output channels in one task",
     },
-    ("L1", "what a core fetches from GM at a time"): {
-        "step_k?": "base blocks along K in one copy of {axis}",
-        "step_?": "base blocks along {axis} in one copy",
-        "depth_*": "base blocks held; two copies' worth overlap",
+    _L1: {
+        **{f"step_{axis}": f"base blocks along {axis.upper()} in one copy" for axis in "mn"},
+        **{f"step_k{side}": f"base blocks along K in one copy of {side.upper()}" for side in "ab"},
+        **{f"depth_{side}1": f"base blocks of {side.upper()} held; two copies overlap" for side in "ab"},
         "order": "the axis that is walked first",
+        "preload": "1 loads the next block while this one ends",
+        "tile_kv": "keys in one step of the online softmax",
+        "load_kv": "keys in one copy of K or V",
+        "lookahead": "steps by which the scores run ahead of softmax",
+        "conv tile_channels": "input channels in one copy",
+        "conv buffers": "copies of each tile; 2 overlap copy and compute",
     },
-    ("L0", "what one cube instruction takes"): {
-        "base_?": "its extent along {axis}",
-        "db_*": "2 lets filling L0{axis} overlap its use",
+    _L0: {
+        **{f"base_{axis}": f"its extent along {axis.upper()}" for axis in "mnk"},
+        **{f"db_l0{side}": f"2 lets filling L0{side.upper()} overlap its use" for side in "abc"},
         "unit_flag": "1 refills L0C while it drains",
+        "base_channels": "its input channels",
+        "tile_taps": "its positions of the filter",
     },
-    ("Tiles", "what a core holds at a time"): {
-        "tile_*": "a tile's extent along this axis",
+    _UB: {
+        "tile_len": "elements in a tile",
+        "tile_rows": "rows in a tile",
+        "tile_cols": "a tile's extent along a row",
+        "tile_batch": "matrices in a tile",
+        "tile_pixels": "output pixels in a tile",
+        "tile_channels": "channels in a tile",
+        "widen_rows": "rows of the weights widened at a time",
         "buffers": "copies of each tile; 2 overlap copy and compute",
         "tmp_bytes": "temporary space; more allows fewer passes",
-        "*": "",
     },
+    _OWN: {},
 }
 _FEW_VALUES = 64
 _WIDTH = "272px"
 
 
-def _place(name: str) -> tuple[tuple[str, str], str]:
-    matches = (
-        (level, said)
-        for level, known in _LEVELS.items()
-        for pattern, said in known.items()
-        if fnmatch.fnmatchcase(name, pattern)
-    )
-    level, said = next(matches)
-    return level, said.format(axis=name[-1:].upper())
+def place(kernel: Kernel, name: str) -> tuple[tuple[str, str], str]:
+    """A key's level and its line of help."""
+    for wanted in (f"{kernel.family} {name}", name):
+        for level, known in _HELP.items():
+            if wanted in known:
+                return level, known[wanted]
+    return _OWN, kernel.keys[name].why
 
 
 class KeyControls:
@@ -67,12 +90,11 @@ class KeyControls:
         self._plan, self._keys = plan, plan._kernel.keys
         self._wanted = dict(plan.tiling)
         self.controls = {name: _control(plan, key) for name, key in self._keys.items()}
-        rows: dict[tuple[str, str], list[widgets.Widget]] = {level: [] for level in _LEVELS}
+        rows: dict[tuple[str, str], list[widgets.Widget]] = {level: [] for level in _HELP}
         for name, control in self.controls.items():
             control.observe(functools.partial(lambda moved, change: on_move(moved), name), "value")
-            level, said = _place(name)
-            said = text(said or self._keys[name].why)
-            rows[level] += [control.add_class("tk-key"), _help(said)]
+            level, said = place(plan._kernel, name)
+            rows[level] += [control.add_class("tk-key"), _help(text(said))]
         self.groups = [
             widgets.VBox([widgets.HTML(paragraph(bold(name), f": {about}")), *own])
             for (name, about), own in rows.items()

@@ -14,6 +14,7 @@ from tilekit import ops
 from tilekit.errors import TilekitError
 from tilekit.lowering.op import Op
 from tilekit.viz.views.controls import sized
+from tilekit.viz.views.formulas import read_formula
 
 # The sizes and the options that an op opens with. One that takes only a shape needs no entry.
 _SHAPE = "4096 1000"
@@ -25,6 +26,7 @@ _EXAMPLES = {
     "conv1d": ("8 256 1024", "weight=(256, 256, 3), padding=1"),
     "conv2d": ("8 64 56 56", "weight=(64, 64, 3, 3), padding=1"),
     "embedding": ("32000 4096", "count=2048"),
+    "fused": (_SHAPE, "formula='x * np.tanh(y)'"),
     "gather": (_SHAPE, "index_shape=(4096, 64)"),
     "group_norm": ("8 64 56 56", "groups=32"),
     "grouped_matmul": ("256 64 512 192", "n=1024, k=2048"),
@@ -37,7 +39,7 @@ _EXAMPLES = {
     "topk": (_SHAPE, "k=8"),
     "transpose": (_SHAPE, "perm=(1, 0)"),
 }
-_OFFERED = sorted(set(ops.__all__) - {"fused"})  # a formula cannot be typed as an argument
+_OFFERED = sorted(ops.__all__)
 _DTYPES = ("float16", "bfloat16", "float32", "int8", "int32")
 _WHOLE = re.compile(r"0|[1-9][0-9_]{0,15}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}){1,4}")
@@ -80,16 +82,21 @@ def build(name: str, sizes: str, dtype: str, options: str) -> tuple[Op, str]:
     args: list[Any] = []
     if example:
         if (given := read_sizes(sizes, len(numbers) or None)) is None:
-            meaning = " ".join(numbers) or f"its {next(iter(signature.parameters))}"
+            meaning = " ".join(numbers) or f"its {next(iter(signature.parameters)).replace('formula', 'shape')}"
             raise TilekitError(f"The sizes of {name} are {meaning}, such as {example}.")
         args = given if numbers else [tuple(given)]
     keywords = _read_options(options)
     keywords.setdefault("dtype", dtype)
+    written = list(map(repr, args))
+    if name == "fused":
+        inputs, formula, source = read_formula(keywords.pop("formula", None))
+        keywords["inputs"] = dict.fromkeys(inputs, (args[0], keywords.pop("dtype")))
+        args, written = [formula], [source]
     try:
         signature.bind(*args, **keywords)
     except TypeError as error:
         raise TilekitError(f"{name} takes {', '.join(signature.parameters)}: {error}. Change the options.") from error
-    written = [*map(repr, args), *(f"{key}={each!r}" for key, each in keywords.items())]
+    written += [f"{key}={each!r}" for key, each in keywords.items()]
     return function(*args, **keywords), f"tk.ops.{name}({', '.join(written)})"
 
 

@@ -12,7 +12,7 @@ from tilekit.lowering.allocate import Placement
 from tilekit.sim.plan import Plan
 from tilekit.viz.memory import stored_tiles
 from tilekit.viz.reprs import bold, paragraph, text
-from tilekit.viz.theme import MEMORY_COLOURS, SERIES
+from tilekit.viz.theme import MEMORY_COLOURS
 
 _WIDTH, _OUTPUT_HEIGHT, _TILE_WIDTH, _TILE_HEIGHT, _LINE = 300, 100, 100, 60, 15
 _MAX_TILES = 1024
@@ -37,11 +37,16 @@ def _rectangle(left: float, top: float, width: float, height: float, colour: str
     return f'<rect x="{left:.2f}" y="{top:.2f}" width="{width:.2f}" height="{height:.2f}" fill="{colour}" {edge}/>'
 
 
+def _core_colour(core: int) -> str:
+    """Hues a golden angle apart, so that no two cores share one and neighbours differ most."""
+    return f"hsl({(200 + 137.5 * core) % 360:.0f},55%,{(42, 56, 68)[core % 3]}%)"
+
+
 def _output(plan: Plan) -> str:
     tiles, (matrices, rows, columns), cut = stored_tiles(plan, _MAX_TILES)
     across, down = _WIDTH / columns, _OUTPUT_HEIGHT / (matrices * rows)
     shapes = [_rectangle(0, 0, _WIDTH, _OUTPUT_HEIGHT, "#8883")] + [
-        _rectangle(left * across, top * down, width * across, height * down, SERIES[core % 6])
+        _rectangle(left * across, top * down, width * across, height * down, _core_colour(core))
         for core, top, left, height, width in tiles
     ]
     about = f": {matrices * rows:,} × {columns:,}, coloured by core" + "; each core's first tiles" * cut
