@@ -102,7 +102,7 @@ def test_a_published_tables_variant_is_a_label():
         (MATMUL | {"splitK": 4}, "split_k"),
         (MATMUL | {"base_m": 64, "tiling": "baseM=128"}, "twice"),
         (MATMUL | {"m": "2.32E+08"}, "spreadsheet"),
-        (MATMUL | {"tiling": "tilingEnable=10000"}, "tilingEnable"),
+        (MATMUL | {"tiling": "tilingEnable=1000"}, "tilingEnable"),
         (MATMUL | {"args": '{"m": 64}'}, "differ"),
         (MATMUL | {"args": '{"speed": 2}'}, "speed"),
         ({"op": "gelu", "dtype": "fp16", "shapes": "2.32E+08"}, "spreadsheet"),
