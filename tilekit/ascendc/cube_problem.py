@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tilekit.frozen import FrozenDict
-from tilekit.hardware.chip import BLOCK_BYTES, Chip
-from tilekit.hardware.dtypes import itemsize
+from tilekit.hardware.chip import Chip
+from tilekit.hardware.dtypes import FLOATS, bits, itemsize, per_block
+from tilekit.kernel.expr import Term
+
+MX_BASE_K = 64
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class CubeProblem:
         The `TCubeTiling` fields that the user chose.
     batches : (int, int) or None
         How many matrices A and B hold.
+    mode : {"plain", "hf32", "mx"}
+        The cube's arithmetic.
+    dequant : {"SCALAR", "TENSOR"} or None
+        Whether the result is scaled on its way out, by one number or by one for each column.
     """
 
     chip: Chip
@@ -48,6 +55,8 @@ class CubeProblem:
     cores: int = 1
     split_k: bool = False
     batches: tuple[int, int] | None = None
+    mode: str = "plain"
+    dequant: str | None = None
 
     def on_cube_alone(self) -> CubeProblem:
         """With all of L1, unless its budget was lowered. What the platform hides of it serves only fused kernels."""
@@ -58,13 +67,32 @@ class CubeProblem:
 
     @property
     def size(self) -> int:
-        """Bytes per element of A and B."""
+        """Bytes per element of A and B, and 1 for a 4-bit type."""
         return itemsize(self.a.dtype)
+
+    def bytes_of(self, elements: Term) -> Term:
+        """The room that elements of A or B take."""
+        return elements // 2 if bits(self.a.dtype) == 4 else self.size * elements
+
+    @property
+    def k_unit(self) -> int:
+        """What ``baseK`` is a multiple of."""
+        return max(self.c0, MX_BASE_K * (self.mode == "mx"))
+
+    @property
+    def scales_result(self) -> bool:
+        """No sum becomes an 8-bit result without a scale."""
+        return self.dequant is not None or bits(self.c.dtype) <= 8
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether it takes more than `tilekit.ops.matmul` offers."""
+        return self.scales_result or self.mode == "mx" or self.a.dtype not in (*FLOATS, "int8")
 
     @property
     def c0(self) -> int:
         """Elements of A or B in one block."""
-        return BLOCK_BYTES // self.size
+        return per_block(self.a.dtype)
 
     @property
     def bias_size(self) -> int:

@@ -10,10 +10,13 @@ from tilekit.ascendc.cube_problem import CubeProblem
 from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL
 from tilekit.hardware.dtypes import itemsize
 from tilekit.kernel.expr import Term, ceildiv, equal, maximum, minimum, up
+from tilekit.kernel.primitives.cube import MX_BLOCK
 
 BIAS_IN_L1_ARCH = 2201  # the only one on which the vendor counts the bias in shareL1Size
 ACCUMULATOR_BYTES = 4
 MAX_BLOCKS = 65_535
+_SCALE_BYTES = 8  # FixPipe reads a 64-bit word for each column
+_SCALES_WITH_EACH_LOAD = 0x01010101  # mxTypePara: a factor of 1 along Ka, Kb, M and N
 KEY_OF_FIELD = {
     **{"singleCoreM": "single_m", "singleCoreN": "single_n", "singleCoreK": "single_k"},
     **{"baseM": "base_m", "baseN": "base_n", "baseK": "base_k"},
@@ -54,12 +57,14 @@ def blocks(problem: CubeProblem, fields: Mapping[str, Term]) -> Term:
 
 def derived_fields(problem: CubeProblem, fields: Mapping[str, Term]) -> dict[str, Term]:
     """The fields that follow from the chosen ones: the space used in L1, L0C and UB."""
-    t, size = SimpleNamespace(**fields), problem.size
+    t = SimpleNamespace(**fields)
     bias = problem.bias_size * t.baseN if problem.chip.arch == BIAS_IN_L1_ARCH else 0
     derived = {
-        "shareL1Size": size * t.baseK * (t.baseM * t.depthA1 + t.baseN * t.depthB1) + bias,
+        "shareL1Size": _tiles_in_l1(problem, t) + bias,
         "shareL0CSize": ACCUMULATOR_BYTES * t.baseM * t.baseN,
     }
+    if problem.mode == "mx":
+        derived["mxTypePara"] = _SCALES_WITH_EACH_LOAD
     if "L0C>GM" in problem.chip.paths:
         return derived | {"shareUbSize": 0, "transLength": 0}
     # With no FixPipe, results leave through UB, and ND operands may be converted there on their way to L1.
@@ -67,7 +72,7 @@ def derived_fields(problem: CubeProblem, fields: Mapping[str, Term]) -> dict[str
     tile = out_size * t.baseM * t.baseN
     edges = BLOCK_BYTES * t.baseM if problem.shape[1] * out_size % BLOCK_BYTES else 0
     loads = (problem.a, t.baseM * t.stepM * t.stepKa), (problem.b, t.baseN * t.stepN * t.stepKb)
-    staged = [size * t.baseK * rows for operand, rows in loads if operand.layout == "ND"]
+    staged = [problem.bytes_of(t.baseK * rows) for operand, rows in loads if operand.layout == "ND"]
     return derived | {"shareUbSize": tile + edges, "transLength": maximum(tile, *staged)}
 
 
@@ -84,7 +89,7 @@ def out_of_range(fields: Mapping[str, int]) -> list[str]:
 
 def legality_rules(problem: CubeProblem, fields: Mapping[str, Term]) -> Iterator[CubeRule]:
     """R2 to R12, which every recorded answer of the vendor's library meets."""
-    t, (m, n, k), size, room = SimpleNamespace(**fields), problem.shape, problem.size, problem.room
+    t, (m, n, k), room = SimpleNamespace(**fields), problem.shape, problem.room
     yield CubeRule("R2", "the number of blocks must not exceed usedCoreNum", blocks(problem, fields), t.usedCoreNum)
     yield CubeRule("R2", "usedCoreNum must not exceed SetDim", t.usedCoreNum, problem.cores)
     yield CubeRule("R3", "singleCoreM must not exceed m, rounded up to 16", t.singleCoreM, up(m, FRACTAL))
@@ -93,10 +98,10 @@ def legality_rules(problem: CubeProblem, fields: Mapping[str, Term]) -> Iterator
         yield CubeRule("R3", "singleCoreK must not exceed k, rounded up to a block", t.singleCoreK, up(k, problem.c0))
     else:
         yield CubeRule("R3", f"singleCoreK must be k ({k}) without EnableMultiCoreSplitK", t.singleCoreK, k, True)
-    for name, unit in (("baseM", FRACTAL), ("baseN", FRACTAL), ("baseK", problem.c0)):
+    for name, unit in (("baseM", FRACTAL), ("baseN", FRACTAL), ("baseK", problem.k_unit)):
         yield _divides("R4", unit, name, fields)
-    yield CubeRule("R5", "A's tiles must fit L0A", size * t.baseM * t.baseK * t.dbL0A, room["L0A"])
-    yield CubeRule("R6", "B's tiles must fit L0B", size * t.baseN * t.baseK * t.dbL0B, room["L0B"])
+    yield CubeRule("R5", "A's tiles must fit L0A", problem.bytes_of(t.baseM * t.baseK * t.dbL0A), room["L0A"])
+    yield CubeRule("R6", "B's tiles must fit L0B", problem.bytes_of(t.baseN * t.baseK * t.dbL0B), room["L0B"])
     used = derived_fields(problem, fields)
     yield CubeRule("R7", "the accumulators must fit L0C", used["shareL0CSize"] * t.dbL0C, room["L0C"])
     yield CubeRule("R8", "the tiles of A and B must fit L1", used["shareL1Size"], room["L1"])
@@ -113,7 +118,7 @@ def legality_rules(problem: CubeProblem, fields: Mapping[str, Term]) -> Iterator
 
 def stricter_rules(problem: CubeProblem, fields: Mapping[str, Term]) -> Iterator[CubeRule]:
     """The rules that the vendor documents or implies, and that its own answers sometimes break."""
-    t, a, b, size, room = SimpleNamespace(**fields), problem.a, problem.b, problem.size, problem.room
+    t, a, b, room = SimpleNamespace(**fields), problem.a, problem.b, problem.room
     yield CubeRule("single_le_shape", "singleCoreM must not exceed M", t.singleCoreM, problem.stored[0])
     yield CubeRule("single_le_shape", "singleCoreN must not exceed N", t.singleCoreN, problem.stored[1])
     count = blocks(problem, fields)
@@ -128,8 +133,11 @@ def stricter_rules(problem: CubeProblem, fields: Mapping[str, Term]) -> Iterator
     loads = (ceildiv(t.singleCoreK, t.baseK * step) for step in (t.stepKa, t.stepKb))
     yield _one_divides("k_iter", "the numbers of A's and of B's loads along K", *loads)
     bias = problem.bias_size * t.baseN
-    tiles = size * t.baseK * (t.baseM * t.depthA1 + t.baseN * t.depthB1)
+    tiles = _tiles_in_l1(problem, t)
     yield CubeRule("l1_bias", "the tiles and the bias must fit L1", tiles + bias, room["L1"])
+    if problem.dequant == "TENSOR":
+        scales = _SCALE_BYTES * t.baseN
+        yield CubeRule("l1_scales", "the tiles, the bias and the scales must fit L1", tiles + bias + scales, room["L1"])
     if problem.chip.memory["BT"]:
         yield CubeRule("bias_table", "the bias must fit the bias table", bias, room["BT"])
     for depth, step, step_k in _LOADS:
@@ -156,6 +164,12 @@ def broken(problem: CubeProblem, fields: Mapping[str, Any], strict: bool) -> lis
 _LOADS = ("depthA1", "stepM", "stepKa"), ("depthB1", "stepN", "stepKb")
 
 
+def _tiles_in_l1(problem: CubeProblem, t: SimpleNamespace) -> Term:
+    """Bytes of A's and B's tiles, with their MX scales."""
+    elements = t.baseK * (t.baseM * t.depthA1 + t.baseN * t.depthB1)
+    return problem.bytes_of(elements) + (elements // MX_BLOCK if problem.mode == "mx" else 0)
+
+
 def _divides(rule: str, unit: int, name: str, fields: Mapping[str, Term]) -> CubeRule:
     return CubeRule(rule, f"{name} must be a multiple of {unit}", fields[name] % unit, 0, True)
 
@@ -168,4 +182,4 @@ def _one_divides(rule: str, what: str, first: Term, second: Term) -> CubeRule:
 def _padded(problem: CubeProblem, outer: Term, inner: Term, k_major: bool) -> Term:
     """Bytes of one base tile. An operand stored K-major is transposed on its way to L0, in square fractals."""
     side = max(FRACTAL, problem.c0) if k_major else 1
-    return problem.size * up(outer, side) * up(inner, side)
+    return problem.bytes_of(up(outer, side) * up(inner, side))

@@ -107,6 +107,13 @@ class MatrixMadType(enum.IntEnum):
     MXMODE = 2
 
 
+class DequantType(enum.IntEnum):
+    """Whether a matmul's result is scaled by one number, or by one for each column."""
+
+    SCALAR = 0
+    TENSOR = 1
+
+
 class SortType(enum.IntEnum):
     """The sorting algorithm."""
 
