@@ -18,6 +18,7 @@ class Target(NamedTuple):
 
 
 TARGETS = {
+    "triton": Target("a Triton-Ascend module whose run() computes the op"),
     "catlass": Target("the tile shapes, dispatch policy and swizzle of a CATLASS matmul"),
     "op_host": Target("a C++ tiling function for a matmul of several shapes, with a fallback", several=True),
 }

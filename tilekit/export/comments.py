@@ -8,7 +8,7 @@ import textwrap
 from tilekit.sim.plan import Plan
 
 # A line break ends a comment. In C++ a backslash, or the trigraph ??/, at a line's end swallows the next line.
-_UNSAFE = re.compile(r"[\\?\x00-\x1f\x7f]")
+_UNSAFE = re.compile(r"[\\?\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def comment(text: str, start: str = "// ") -> str:
