@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilekit.ascendc import cube_rules
+from tilekit.ascendc.cube_modes import quantised_op
 from tilekit.ascendc.cube_problem import CubeProblem
 from tilekit.ascendc.cube_rules import KEY_OF_FIELD, CubeRule
 from tilekit.ascendc.logs import warn
@@ -100,12 +101,12 @@ def check_types(problem: CubeProblem) -> None:
     if a != b:
         raise TilekitError(f"A is {a} and B is {b}. tilekit models one type for both: call both setters.")
     instructions = instruction_set(problem.chip.arch)
-    summed = instructions.multiply(a, b).accumulator
+    summed = instructions.multiply(a, b, problem.mode).accumulator
 
     def converts(among: InstructionSet) -> bool:
         exits = among.along("L0C>GM") or among.along("L0C>UB")
-        if not exits:  # the 910A's way out is not documented, but its results do reach float16
-            return result == "float16"
+        if not any(way.plain | way.scaled for way in exits):
+            return result == "float16"  # the 910A's way out is not documented, but its results do reach float16
         return any((summed, result) in way.plain | way.scaled for way in exits)
 
     if result != summed and not converts(instructions):
@@ -130,7 +131,7 @@ def _fixed(problem: CubeProblem) -> dict[str, int]:
 
 def _leanest(problem: CubeProblem) -> dict[str, int]:
     """The tiling that asks least of every memory, so that a rule which it breaks cannot be met."""
-    bases = {"baseM": FRACTAL, "baseN": FRACTAL, "baseK": max(FRACTAL, problem.c0)}
+    bases = {"baseM": FRACTAL, "baseN": FRACTAL, "baseK": max(FRACTAL, problem.k_unit)}
     whole = {f"singleCore{axis}": extent for axis, extent in zip("MNK", problem.shape)}
     return dict.fromkeys(KEY_OF_FIELD, 1) | bases | whole | problem.fixed
 
@@ -200,6 +201,8 @@ def _solve(
 
 @functools.lru_cache(maxsize=8)  # an op keeps the graphs that it has built
 def op_of(problem: CubeProblem) -> Op:
+    if problem.is_quantised:
+        return quantised_op(problem)
     a, b, c = problem.a, problem.b, problem.c
     return matmul(
         *problem.shape,
@@ -214,4 +217,5 @@ def op_of(problem: CubeProblem) -> Op:
         b_layout=b.layout,
         c_layout=c.layout,
         stored=problem.stored,
+        hf32=problem.mode == "hf32",
     )
