@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import math
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -15,21 +17,27 @@ from tilekit.errors import TilekitError, unknown
 from tilekit.export import command as exporting
 from tilekit.lowering.op import Op
 from tilekit.model.mlir import command as raising
+from tilekit.study.row_ops import BINARY, literal, op_called
 from tilekit.viz import command as dashboards
 from tilekit.viz import model_command
 
-_OPS = [name for name in ops.__all__ if name != "fused"]  # a formula cannot be typed as an argument
-_WORDS = {"true": True, "false": False, "none": None}
+_WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
+_NUMBERS = re.compile(r"-?\d{1,18}([x×,]-?\d{1,18})*,?")
+_NOT_SIZES = ("dtype", "formula", "inputs")
 
 
 def _literal(text: str) -> Any:
-    """The number, truth value or None that `text` spells, or else the text."""
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return _WORDS.get(text.lower(), text)
+    """The number, shape, list, truth value or None that `text` spells, or else the text."""
+    if _NUMBERS.fullmatch(text):
+        numbers = tuple(map(int, re.findall(r"-?\d+", text)))
+        return numbers if re.search("[x×,]", text) else numbers[0]
+    return _WORDS[text.lower()] if text.lower() in _WORDS else literal(text)
+
+
+def _size(text: str) -> int | tuple[int, ...]:
+    if not _NUMBERS.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"expected a number, or several as in 64x128, not {text!r}")
+    return _literal(text)
 
 
 def _pair(text: str) -> tuple[str, Any]:
@@ -40,17 +48,20 @@ def _pair(text: str) -> tuple[str, Any]:
 
 
 def _op(args: argparse.Namespace) -> Op:
-    if args.op not in _OPS:
-        raise unknown("op", args.op, _OPS)
-    function = getattr(ops, args.op)
-    signature = inspect.signature(function)
-    sizes = [tuple(args.sizes)] if "shape" in signature.parameters else args.sizes
-    try:
-        call = signature.bind(*sizes, **{"dtype": args.dtype, **dict(args.option)})
-    except TypeError as error:
-        takes = ", ".join(signature.parameters)
-        raise TilekitError(f"{args.op} takes {takes}: {error}. Give sizes in order, the rest with --option.") from error
-    return function(*call.args, **call.kwargs)
+    if args.op not in ops.__all__:
+        raise unknown("op", args.op, ops.__all__)
+    parameters = inspect.signature(getattr(ops, args.op)).parameters
+    options, sizes = dict(args.option), args.sizes
+    names = [name for name, each in parameters.items() if each.default is each.empty and name not in _NOT_SIZES]
+    names = [name for name in names or ["shapes"] if name not in options]
+    shapes = [size if isinstance(size, tuple) else (size,) for size in sizes]
+    if names and names[0].endswith(("shape", "shapes")) and all(isinstance(size, int) for size in sizes):
+        sizes = shapes = [tuple(sizes)]  # plain numbers are one shape
+    if names == ["shapes"] or (args.op in BINARY and len(shapes) == 2):
+        sizes = [shapes]
+    if len(sizes) > len(names):
+        raise TilekitError(f"{args.op} takes {', '.join(names)} in that order, and the rest with --option.")
+    return op_called(args.op, {"dtype": args.dtype} | dict(zip(names, sizes)) | options)
 
 
 def _solve(args: argparse.Namespace) -> None:
@@ -70,12 +81,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tilekit {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     solve = commands.add_parser("solve", help="print the best tiling of an op")
-    solve.add_argument("op", help=", ".join(_OPS))
-    solve.add_argument("sizes", nargs="+", type=int, help="the shape; M N K for matmul")
+    solve.add_argument("op", help=", ".join(ops.__all__))
+    about = (
+        "the op's arguments in order: M N K for matmul, 8x64x56x56 64x64x3x3 for conv2d; plain numbers make one shape"
+    )
+    solve.add_argument("sizes", nargs="+", type=_size, help=about)
     solve.add_argument("--chip", default="Ascend910B1", help="a name, a platform .ini or a saved chip")
     solve.add_argument("--dtype", default="float16")
     for flag, about in (
-        ("--option", "an argument of the op, such as trans_b=true or k=8"),
+        ("--option", "an argument of the op, such as trans_b=true, stride=2x1 or epilogue=relu(c)"),
         ("--fix", "a tiling key to pin, such as base_m=128"),
         ("--budget", "a memory's budget, such as UB=64KiB"),
     ):

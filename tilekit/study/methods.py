@@ -37,12 +37,27 @@ def _validation(result: Any) -> str:
     errors = np.abs(result.error.values[result.error.notnull().values])
     if not errors.size:
         raise TilekitError("No row has both a predicted and a measured time. See the result's reason.")
+    inside = int(((result.low_us <= result.measured_us) & (result.measured_us <= result.high_us)).sum())
     return (
-        f"tilekit {result.attrs['tilekit_version']} predicted each kernel's time with its published tiling keys pinned "
+        f"tilekit {result.attrs['tilekit_version']} predicted each kernel's time with its given tiling keys pinned "
         f"and the rest solved. Against the measured times of {errors.size} of {result.error.size} kernels, the error "
-        f"has a median of {np.median(errors):.1%} and a 90th percentile of {np.quantile(errors, 0.9):.1%}. The model's "
+        f"has a median of {np.median(errors):.1%} and a 90th percentile of {np.quantile(errors, 0.9):.1%}. "
+        f"Of those times, {inside / errors.size:.0%} lie within the interval that is meant to hold 90%. The model's "
         "constants were fitted to the timings that it ships with, so the error on any of those is not held out."
     )
+
+
+def _interval(result: Any) -> list[str]:
+    if not {"time_us", "low_us", "high_us"} <= set(result.variables) or result.low_us.isnull().all():
+        return []
+    low, high = (result[name] / result.time_us for name in ("low_us", "high_us"))
+    if result.time_us.size == 1:
+        span = f"{result.low_us.item():,.2f} to {result.high_us.item():,.2f} µs"
+        return [f"The time is {result.time_us.item():,.2f} µs, and {span} is meant to hold 90% of device timings."]
+    return [
+        "Each time has an interval that is meant to hold 90% of device timings. These reach from "
+        f"{float(low.min()):.2f} to {float(high.max()):.2f} times the prediction."
+    ]
 
 
 def methods(result: Any) -> str:
@@ -74,6 +89,7 @@ def methods(result: Any) -> str:
     ]
     if "method" in getattr(result.get("time_us"), "attrs", ()):
         sentences.append("These times are closed-form lower bounds on the scheduled time.")
+    sentences += _interval(result)
     if "gap" in result:
         what = "The tilings of a model's kernels are together" if "modelled" in result else "Each tiling is"
         sentences.append(f"{what} proven to be within {np.nanmax(result.gap):.1%} of the best in the search space.")
@@ -89,9 +105,13 @@ def methods(result: Any) -> str:
         sentences += [error_sentence(arch, family) for family in covered]
         if others := [family for family in listed("family") if family not in covered]:
             sentences.append(_unmeasured(arch, others))
+    is_edited = "[" in result.attrs["chip"].replace("[calibrated]", "")
+    has_errors = all(_errors(arch, family) for arch in listed("arch") for family in listed("family"))
+    if has_errors and "extrapolated" in listed("evidence") and not is_edited:
+        sentences.append("A variant or dtype that is modelled has no such timing, so its error may be larger.")
     if "family" in listed("evidence"):
         sentences.append("Some of those timings come from a sibling of the chip that is modelled.")
-    if "[" in result.attrs["chip"].replace("[calibrated]", ""):
+    if is_edited:
         sentences.append("Chips with changed sizes or rates do not exist, so their times are extrapolated.")
     if "[calibrated]" in result.attrs["chip"]:
         sentences.append("The constants were then fitted to further timings, and the errors above predate that fit.")

@@ -5,21 +5,25 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilekit import ops
 from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware.dtypes import dtype_name
+from tilekit.kernel.formula import Formula
 from tilekit.lowering.op import Op
 from tilekit.ops.pointwise import gelu_formula, scalar_add
 from tilekit.study import vendor_formulas
 from tilekit.study.columns import Cells, Shape, shapes_in, squashed
+from tilekit.study.formula_text import parse_formula
 
 LIBRARY_MATMULS = ("matmulv2", "matmulv3", "quantbatchmatmulv3")  # as the vendor's tuning files name them
-_BINARY = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
+BINARY = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
+_FORMULAS = ("formula", "epilogue")
 _ONLY_IN_ARGS = ("kernel",)  # as a column, it is the vendor's name for the op
 
 
@@ -28,7 +32,7 @@ def _gelu(x: Any) -> Any:
 
 
 def _functions() -> dict[str, Callable[..., Op]]:
-    shipped = {name: getattr(ops, name) for name in ops.__all__ if name != "fused"}
+    shipped = {name: getattr(ops, name) for name in ops.__all__}
     shipped |= {"formula": vendor_formulas.formula, "stream": vendor_formulas.stream}
     return shipped | {"matmul_gelu": functools.partial(ops.matmul, epilogue=_gelu), "add_scalar": scalar_add}
 
@@ -36,7 +40,7 @@ def _functions() -> dict[str, Callable[..., Op]]:
 @functools.cache
 def argument_names() -> frozenset[str]:
     """The arguments of all ops."""
-    functions = [getattr(ops, name) for name in ops.__all__ if name != "fused"]
+    functions = [getattr(ops, name) for name in ops.__all__]
     return frozenset(name for function in functions for name in inspect.signature(function).parameters)
 
 
@@ -52,7 +56,11 @@ def op_of(cells: Cells) -> Op:
             given = _argument(cells, parameters[parameter])
             if arguments.setdefault(parameter, given) != given:
                 raise TilekitError(f"The row gives {parameter} in a column and in args, and the two differ.")
-    if "shape" in parameters and "shape" not in arguments:
+    if name == "fused" and "inputs" not in arguments:
+        arguments |= {"shapes": shapes_in(cells.text("shapes"), "shapes"), "dtype": cells.text("dtype")}
+    elif name == "fused":
+        cells.skip("dtype")  # each input has its own
+    elif "shape" in parameters and "shape" not in arguments:
         arguments |= _from_shapes(cells, name)
     elif "shapes" in parameters and "shapes" not in arguments:
         arguments["shapes"] = shapes_in(cells.text("shapes"), "shapes")
@@ -60,19 +68,37 @@ def op_of(cells: Cells) -> Op:
         _complete_matmul(cells, arguments)
     if name == "gelu" and "args" not in cells and "buffers" not in cells:
         arguments.setdefault("approximate", "tanh")  # the vendor's kernels take this time whichever form is asked for
+    return op_called(name, arguments)
+
+
+def op_called(name: str, given: Mapping[str, Any]) -> Op:
+    """The op with these arguments. A formula is text, and `fused` may have `shapes` and `dtype` for `inputs`."""
+    function, arguments = _functions()[name], dict(given)
+    parameters = inspect.signature(function).parameters
+    arguments |= {each: parse_formula(arguments[each]) for each in _FORMULAS if isinstance(arguments.get(each), str)}
+    if name == "fused" and "shapes" in arguments:
+        if not isinstance(formula := arguments.get("formula"), Formula):
+            raise TilekitError("fused needs a formula too, as in formula=x*sigmoid(y).")
+        shapes, dtype = arguments.pop("shapes"), arguments.pop("dtype", None)
+        if len(shapes) not in (1, len(formula.inputs)):
+            raise TilekitError(
+                f"Give one shape for all of {', '.join(formula.inputs)}, or one for each, in that order."
+            )
+        inputs = {each: (shape, dtype) for each, shape in zip(formula.inputs, itertools.cycle(shapes))}
+        arguments.setdefault("inputs", inputs)
     if stray := [each for each in arguments if each not in parameters]:
         raise unknown(f"argument of {name}", stray[0], parameters)
     if missing := [
         each.name for each in parameters.values() if each.default is each.empty and each.name not in arguments
     ]:
-        raise TilekitError(f"The row gives no {', '.join(missing)}, which {name} needs.")
+        raise TilekitError(f"{name} needs {', '.join(missing)} too. It takes {', '.join(parameters)}.")
     try:
-        return functions[name](**arguments)
+        return function(**arguments)
     except (TypeError, AttributeError) as error:
         raise TilekitError(f"{name} cannot take the arguments {arguments!s:.200}: {error}.") from error
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """A value in JSON or as Python prints it, with tuples for its lists."""
 
     def frozen(item: Any) -> Any:
@@ -89,7 +115,7 @@ def _literal(text: str) -> Any:
 
 
 def _listed_arguments(cells: Cells) -> dict[str, Any]:
-    arguments = _literal(cells.raw("args", "{}"))
+    arguments = literal(cells.raw("args", "{}"))
     if not isinstance(arguments, dict):
         raise TilekitError(f'args must read like {{"m": 64, "trans_b": true}}, not {cells.raw("args")!r:.60}.')
     return arguments
@@ -97,6 +123,8 @@ def _listed_arguments(cells: Cells) -> dict[str, Any]:
 
 def _argument(cells: Cells, parameter: inspect.Parameter) -> Any:
     name, text = parameter.name, cells.raw(parameter.name)
+    if name in _FORMULAS:
+        return text
     if parameter.annotation in ("int", "int | None"):
         return cells.number(name)
     if isinstance(parameter.default, bool) and not any(mark in text for mark in "x,"):
@@ -107,7 +135,7 @@ def _argument(cells: Cells, parameter: inspect.Parameter) -> Any:
         return text.upper().removeprefix("FRACTAL_")
     if text[0].isdigit() and "x" in text:
         return shapes_in(text, name)[0]
-    value = _literal(text)
+    value = literal(text)
     return value.lower() if isinstance(value, str) else value
 
 
@@ -120,7 +148,7 @@ def _from_shapes(cells: Cells, name: str) -> dict[str, Any]:
             raise TilekitError(f"m and n are {rows} and {cols}, which disagrees with shapes. Remove one or the other.")
         shapes = shapes or [(rows, cols)]
     shape = shapes[0]
-    if name in _BINARY:
+    if name in BINARY:
         if any(shapes[2:]):
             raise TilekitError(f"shapes lists {len(shapes)} inputs, and {name} takes two.")
         return {"shape": [shape, shapes[:2][-1]]}

@@ -25,8 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _UNMODELLED = {
-    "predicted_us": math.nan,
-    "roofline_us": math.nan,
+    **dict.fromkeys(("predicted_us", "low_us", "high_us", "roofline_us"), math.nan),
     "busy_us": [math.nan] * len(PIPES),
     **dict.fromkeys(("bottleneck", "evidence", "reason", "note", "chip"), ""),
 }
@@ -51,7 +50,8 @@ def validate(csv_path: Any, *, chip: ChipLike | None = None, ops: GivenOps | Non
     Returns
     -------
     xarray.Dataset
-        Over ``id``: ``predicted_us``, ``measured_us``, their ratio less one as ``error``, a plain ``roofline_us``,
+        Over ``id``: ``predicted_us``, ``measured_us``, their ratio less one as ``error``, ``low_us`` and ``high_us``
+        of the interval that is meant to hold 90% of timings, a plain ``roofline_us``,
         ``op``, ``chip``, ``evidence``, ``bottleneck``, a ``note`` on anything assumed, and each pipe's mean ``busy_us``
         and ``measured_busy_us``. A row that cannot be modelled is NaN with a ``reason``, and ``attrs["not_modelled"]``
         counts them. ``attrs["ignored_columns"]`` names the unknown columns that were taken for labels.
@@ -111,7 +111,7 @@ def _predict(row: Row, chip: Chip | None) -> dict[str, Any]:
         if isinstance(model := row.get("plan"), ModelPlan):
             if chip not in (None, model.chip):
                 raise TilekitError(f"This model was planned for {model.chip}. Solve it for {chip} first.")
-            return found | {"predicted_us": model.time_us, "evidence": model.evidence, "chip": model.chip.name}
+            return found | _prediction(model)
         case = case_of(row, chip)
         plan = case.plan()
     except TilekitError as error:
@@ -119,15 +119,18 @@ def _predict(row: Row, chip: Chip | None) -> dict[str, Any]:
     run = simulate(plan)
     busy = run.busy_us.values
     return found | {
-        "predicted_us": float(run.time_us),
+        **_prediction(plan),
         "roofline_us": roofline_us(plan, float(run.flops)),
         "busy_us": busy.sum(axis=0) / np.maximum(1, np.count_nonzero(busy, axis=0)),
         "bottleneck": str(run.bottleneck.item()),
-        "evidence": plan.evidence,
         "note": case.note,
-        "chip": plan.chip.name,
         "ignored": case.ignored,
     }
+
+
+def _prediction(plan: Plan | ModelPlan) -> dict[str, Any]:
+    times = dict(zip(("predicted_us", "low_us", "high_us"), (plan.time_us, *getattr(plan, "interval_us", ()))))
+    return times | {"evidence": plan.evidence, "chip": plan.chip.name}
 
 
 def roofline_us(plan: Plan, flops: float) -> float:
