@@ -8,29 +8,29 @@ import runpy
 import subprocess
 import sys
 
-import torch
-from triton._C.libtriton import ir
-from triton.backends.ascend.compiler import AscendBackend, NPUOptions
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import JITFunction
-
-BACKEND = AscendBackend(GPUTarget("npu", "Ascend910B2", 0))
-
 
 def lower(kernel, *args, grid, warmup, **given):
+    from triton._C.libtriton import ir
+    from triton.backends.ascend.compiler import AscendBackend, NPUOptions
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    backend = AscendBackend(GPUTarget("npu", "Ascend910B2", 0))
     assert set(given) <= set(NPUOptions.__dataclass_fields__), given
-    options, stages, context = BACKEND.parse_options(given), {}, ir.context()
+    options, stages, context = backend.parse_options(given), {}, ir.context()
     signature = {name: kernel._type_of(kernel._key_of(arg)) for name, arg in zip(kernel.arg_names, args, strict=True)}
     ir.load_dialects(context)
-    BACKEND.add_stages(stages, options)
-    module = ASTSource(kernel, signature).make_ir(options, BACKEND.get_codegen_implementation(), {}, context)
+    backend.add_stages(stages, options)
+    module = ASTSource(kernel, signature).make_ir(options, backend.get_codegen_implementation(), {}, context)
     metadata = dict(vars(options))
     assert "func.func" in stages["ttadapter"](stages["ttir"](module, metadata), metadata)
 
 
 def main(paths):
-    JITFunction.run = lower
+    import torch
+    import triton
+
+    triton.JITFunction.run = lower
     for path in paths:
         run = runpy.run_path(path)["run"]
         run.__globals__["checked"] = lambda name, tensor, shape, dtype: torch.empty(shape, dtype=dtype, device="meta")
