@@ -14,7 +14,7 @@ from tilekit.kernel.formula import OPERATIONS, REDUCTIONS, Formula, apply, const
 from tilekit.ops.pointwise import gelu_formula
 
 MAX_LENGTH = 2000
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.FloorDiv: "floor_divide"},
     **{ast.Mod: "remainder", ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert"},
     **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},
