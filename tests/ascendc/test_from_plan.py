@@ -9,7 +9,7 @@ import tilekit as tk
 from tilekit import ascendc
 from tilekit.ascendc import AscendCWarning, TCubeTiling
 
-AS_THE_VENDOR = {"schedule": "one_block_per_core", "unit_flag": 0, "const_tiling": 0}
+AS_THE_VENDOR = {"schedule": "one_block_per_core", "unit_flag": 0, "const_tiling": 0, "preload": 0}
 
 
 def tiler_for(shape, dtype, chip, out_dtype, bias=False, trans_a=False, trans_b=False):
@@ -49,13 +49,21 @@ def test_the_round_trip_gives_the_same_keys_and_time(shape, dtype, chip, options
 def test_dealt_tiles_that_fill_l1_become_blocks_and_lost_keys_are_named():
     fix = {"schedule": "matmul_v3", "single_m": 128, "single_n": 256, "base_m": 128, "base_n": 256, "base_k": 64}
     fix |= {"step_ka": 8, "step_kb": 4, "depth_a1": 16, "depth_b1": 8, "l2_split": 2, "unit_flag": 1}
+    fix |= {"swizzle": "diagonal", "stagger": 1, "preload": 1}
     plan = tk.solve(tk.ops.matmul(1024, 1024, 512, "float16"), "910B1", fix=fix)
     with pytest.warns(AscendCWarning) as said:
         tiling = TCubeTiling.from_plan(plan)
-    assert all(key in str(said[0].message) for key in ("l2_split=2", "unit_flag=1")) and "L1" in str(said[1].message)
+    lost = "l2_split=2", "unit_flag=1", "swizzle=diagonal", "stagger=1", "preload=1"
+    assert all(key in str(said[0].message) for key in lost) and "L1" in str(said[1].message)
     assert (tiling.usedCoreNum, tiling.depthA1, tiling.shareL1Size) == (32, 16, 512 * 1024)
     back = tiler_for((1024, 1024, 512), "float16", "910B1", "float16").to_plan(tiling)
     assert (tk.execute(back, np.ones((1024, 512)), np.ones((512, 1024))).c == 512).all()
+
+
+def test_hf32_is_left_to_the_kernel():
+    plan = tk.solve(tk.ops.matmul(64, 64, 64, "float32", hf32=True), "910B1", fix=AS_THE_VENDOR)
+    with pytest.warns(AscendCWarning, match="SetHF32"):
+        assert TCubeTiling.from_plan(plan).baseK == plan.tiling["base_k"]
 
 
 def test_a_batch_and_stored_extents_reach_their_fields():
@@ -73,6 +81,9 @@ def test_a_batch_and_stored_extents_reach_their_fields():
         (tk.ops.matmul(16, 16, 16, "float16", epilogue=np.exp), "910B1", {}, "epilogue"),
         (tk.ops.matmul(16, 16, 16, "float16"), "950PR", {"variant": "via_ub"}, "variant via_ub"),
         (tk.ops.matmul(16, 16, 512, "float16", bias=True), "910B1", {"variant": "split_k"}, "split_k with a bias"),
+        (tk.ops.matmul(16, 200, 16, "float16"), "910B1", {"variant": "nd2nz"}, "NZ operands"),
+        (tk.ops.matmul(16, 16, 512, "float16"), "910B1", {"variant": "deterministic_split_k"}, "k_parts"),
+        (tk.ops.matmul(16, 16, 512, "float16"), "910B1", {"variant": "single_core_split_k"}, "cores share K"),
     ],
     ids=str,
 )

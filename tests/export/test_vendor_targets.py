@@ -29,7 +29,7 @@ def test_the_usual_catlass_tiling_is_exported_as_it_is():
     assert aliases(source).items() >= {
         ("L1TileShape", "GemmShape<128, 256, 256>"),
         ("L0TileShape", "GemmShape<128, 256, 64>"),
-        ("DispatchPolicy", "Gemm::MmadAtlasA2Pingpong<true>"),
+        ("DispatchPolicy", "Gemm::MmadAtlasA2Preload<true, false>"),
         ("BType", "Gemm::GemmType<bfloat16_t, layout::ColumnMajor>"),
         ("BlockScheduler", "Gemm::Block::GemmIdentityBlockSwizzle<3, 0>"),
     }
@@ -50,8 +50,40 @@ def test_any_other_is_brought_within_catlasss_own_assertions(op, size, fix):
     (m, n, k1), (m0, n0, k0) = (map(int, re.findall(r"\d+", found[f"{level}TileShape"])) for level in ("L1", "L0"))
     assert (m, n) == (m0, n0) and k1 % k0 == 0 and all(side * size % 32 == 0 for side in (m, n, k0))
     assert 2 * size * k1 * (m + n) <= 512 * 1024 and 2 * size * k0 * max(m, n) <= 65536 and 4 * m * n <= 131072
-    assert ("<false>" in found["DispatchPolicy"]) == (size == 1)
+    assert ("<false" in found["DispatchPolicy"]) == (size == 1)
     assert ("Splitk" in found["BlockScheduler"]) == ("SPLITK_FACTOR" in found) == ("variant" in fix)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("fix", "policy", "swizzle"),
+    [
+        ({"preload": 0, "swizzle": "row"}, "Pingpong<true>", "<1, 0>"),
+        ({"stagger": 1, "swizzle": "column"}, "Preload<true, true>", "<1, 1>"),
+        ({"unit_flag": 0, "l2_split": 2}, "Preload<false, false>", "<6, 0>"),
+    ],
+)
+def test_preloading_staggering_and_the_swizzle_reach_catlass(fix, policy, swizzle):
+    found = aliases(
+        tk.export(tk.solve(tk.ops.matmul(1536, 1024, 1024, "float16"), "910B1", fix=USUAL | fix), "catlass")
+    )
+    assert found["DispatchPolicy"].endswith(policy) and found["BlockScheduler"].endswith(swizzle)
+
+
+@pytest.mark.parametrize(
+    ("fix", "lost", "factor"),
+    [
+        ({"variant": "deterministic_split_k", "k_parts": 5, "stagger": 1}, "stagger=1", "5"),
+        ({"variant": "split_k", "single_k": 4096}, "variant=split_k", "5"),
+        ({"variant": "single_core_split_k"}, "variant=single_core_split_k", None),
+        ({"variant": "nd2nz", "swizzle": "diagonal"}, "variant=nd2nz.*swizzle=diagonal", None),
+    ],
+)
+def test_each_variant_becomes_a_kernel_that_the_vendor_has(fix, lost, factor):
+    plan = tk.solve(tk.ops.matmul(64, 200, 20480, "float16"), "910B1", fix=fix)
+    with pytest.warns(UserWarning, match=lost):
+        assert aliases(tk.export(plan, "catlass")).get("SPLITK_FACTOR") == factor
+    assert "None" not in tk.export(plan, "op_host")
 
 
 def tiling_function(folder, plans):

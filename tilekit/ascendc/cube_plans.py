@@ -26,7 +26,8 @@ from tilekit.solvers.solve import solve
 
 MAX_BASE_N_WITH_BIAS = 256  # on the 910B family, whatever the bias type
 ORDERS = "m", "n"
-_MDL_KERNEL = {"unit_flag": 0, "const_tiling": 0}  # the default template, reading its tiling at run time
+# The default template. It reads its tiling at run time, walks K from its start, and loads a block when it gets there.
+_MDL_KERNEL = {"unit_flag": 0, "const_tiling": 0, "stagger": 0, "preload": 0}
 _RESERVED = dict.fromkeys(("batchM", "batchN", "singleBatchM", "singleBatchN"), 1)
 _USER_MAY_BREAK = "R2", "R3", "single_le_shape", "cores_exact", "base_k_16", "nz_align", "ub_trans"
 

@@ -15,8 +15,13 @@ from tilekit.hardware.chip import ON_CHIP
 from tilekit.sim.plan import Plan
 
 _CALL = re.compile(r"matmul\((\d+), (\d+), (\d+), (\w+)((?:, [\w=]+)*)\)")
-_FLAGS = "bias", "trans_a", "trans_b"
+_FLAGS = "bias", "trans_a", "trans_b", "hf32"
 _OPTIONS = "out_dtype", "bias_dtype", "batch", "stored", "a_layout", "b_layout", "c_layout"
+_BEYOND_THE_STRUCT = {
+    "nd2nz": ": its first pass is a kernel's own. For the product that follows, give the op NZ operands",
+    "deterministic_split_k": ": it has no field for k_parts, nor for the pass that adds the parts",
+    "single_core_split_k": ": a singleCoreK below K there means that cores share K",
+}
 
 
 class NoSuchKernel(TilekitError):
@@ -54,6 +59,7 @@ def problem_of(plan: Plan) -> CubeProblem:
         *((m, n, k), (rows, cols, ka, kb), room, FrozenDict({})),
         cores=cube_rules.MAX_BLOCKS,
         batches=(batch, batch) if batch > 1 else None,
+        mode="hf32" if "hf32" in options else "plain",
     )
 
 
@@ -64,9 +70,9 @@ def convert(plan: Plan) -> Conversion:
     shares_k = tiling["variant"] == "split_k" and not problem.bias_dtype
     problem = dataclasses.replace(problem, split_k=shares_k)
     if tiling["variant"] != (usual := cube_plans.variant_of(problem, shares_k)):
-        with_bias = " with a bias" if problem.bias_dtype else ""
+        why = _BEYOND_THE_STRUCT.get(tiling["variant"], " with a bias" if problem.bias_dtype else "")
         raise NoSuchKernel(
-            f"A TCubeTiling cannot describe the variant {tiling['variant']}{with_bias}. "
+            f"A TCubeTiling cannot describe the variant {tiling['variant']}{why}. "
             f"Solve with fix={{'variant': {usual!r}}}."
         )
     chosen = {name: tiling[key] for name, key in cube_rules.KEY_OF_FIELD.items()}
@@ -84,6 +90,8 @@ def cautions(conversion: Conversion) -> str:
     """Sentences on the vendor's stricter rules that the fields break, and on L1; empty if there is nothing to say."""
     problem, fields, _ = conversion
     said = cube_rules.broken(problem.on_cube_alone(), fields, strict=True)
+    if problem.mode == "hf32":
+        said.append("HF32 has no field: the kernel must call SetHF32.")
     if fields["shareL1Size"] > problem.room["L1"]:
         said.append("It fills L1, so it suits only a kernel that runs on cube cores alone.")
     return " ".join(said)
@@ -94,7 +102,8 @@ def differences(plan: Plan, kernel: Plan) -> str:
     lost = {key: value for key, value in plan.tiling.items() if kernel.tiling.get(key) != value}
     if not lost:
         return ""
-    listed = ", ".join(f"{key}={value} (it runs as {kernel.tiling.get(key)})" for key, value in lost.items())
+    instead = {key: f" (it runs as {value})" for key, value in kernel.tiling.items()}
+    listed = ", ".join(f"{key}={value}{instead.get(key, '')}" for key, value in lost.items())
     return f"{listed}. Its predicted time is {kernel.time_us:,.2f} us, and the plan's is {plan.time_us:,.2f} us."
 
 

@@ -166,7 +166,7 @@ class TCubeTiling(TilingStruct):
         Examples
         --------
         >>> import tilekit as tk
-        >>> fix = {"schedule": "one_block_per_core", "unit_flag": 0, "const_tiling": 0, "base_m": 64}
+        >>> fix = {"schedule": "one_block_per_core", "unit_flag": 0, "const_tiling": 0, "preload": 0, "base_m": 64}
         >>> tiling = tk.ascendc.TCubeTiling.from_plan(tk.solve(tk.ops.matmul(512, 512, 512, "fp16"), "910B1", fix=fix))
         >>> tiling.M, tiling.baseM
         (512, 64)

@@ -21,7 +21,8 @@ _STAGES = 2  # of L1, L0A and L0B in the ping-pong policies
 _ELEMENTS = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "int8": "int8_t", "int32": "int32_t"}
 _LAYOUTS = {("ND", False): "RowMajor", ("ND", True): "ColumnMajor", ("NZ", False): "zN", ("NZ", True): "nZ"}
 _HEADERS = "catlass", "arch/arch", "gemm/block/block_mmad", "gemm/block/block_swizzle", "gemm/dispatch_policy"
-_ORDER_KEYS = "schedule", "order", "l2_split"
+_ORDER_KEYS = "schedule", "order", "l2_split", "cores"
+_SPLIT_K = "deterministic_split_k"  # slices of K on different cores, whose results the vector cores add
 
 
 def source(plan: Plan) -> str:
@@ -29,20 +30,12 @@ def source(plan: Plan) -> str:
     problem = problem_of(plan).on_cube_alone()
     _check(plan, problem)
     kernel = _nearest(plan, problem)
-    tiling, splits = kernel.tiling, kernel.tiling["variant"] == "split_k"
+    tiling, splits = kernel.tiling, kernel.tiling["variant"] == _SPLIT_K
     about = [f"CATLASS configuration for {plan.op.name} on {plan.chip}: {prediction(kernel)}."]
     if lost := differences(plan, kernel):
         about.append(f"CATLASS cannot keep {lost}")
         warnings.warn(about[-1], stacklevel=3)
-    user = (
-        "SplitkMatmul"
-        if splits
-        else "MatmulBias"
-        if problem.bias_dtype
-        else "BatchedMatmul"
-        if problem.batches
-        else "BasicMatmul"
-    )
+    policy, user = _policy(kernel, problem)
     about.append(f"Give BlockMmad and BlockScheduler to Gemm::Kernel::{user}, and launch CORES blocks.")
     about += ["Put SPLITK_FACTOR in its Params, or it picks a factor of its own."] * splits
 
@@ -51,11 +44,11 @@ def source(plan: Plan) -> str:
     operands = {"AType": _gemm_type(problem.a), "BType": _gemm_type(problem.b), "CType": _gemm_type(result)}
     if problem.bias_dtype:
         operands["BiasType"] = f"Gemm::GemmType<{_ELEMENTS[problem.bias_dtype]}, layout::VectorLayout>"
-    tile, unit_flag = f"{tiling['base_m']}, {tiling['base_n']}", "true" if tiling["unit_flag"] else "false"
+    tile = f"{tiling['base_m']}, {tiling['base_n']}"
     offset, direction = _swizzle(kernel, problem)
     aliases = {
         "ArchTag": "Arch::AtlasA2",
-        "DispatchPolicy": f"Gemm::MmadAtlasA2Pingpong{'Bias' * bool(problem.bias_dtype)}<{unit_flag}>",
+        "DispatchPolicy": f"Gemm::{policy}",
         "L1TileShape": f"GemmShape<{tile}, {tiling['step_ka'] * tiling['base_k']}>",
         "L0TileShape": f"GemmShape<{tile}, {tiling['base_k']}>",
         **operands,
@@ -64,7 +57,7 @@ def source(plan: Plan) -> str:
     }
     constants = {"CORES": tiling["cores"]}
     if splits:
-        constants["SPLITK_FACTOR"] = ceildiv(problem.shape[2], tiling["single_k"])
+        constants["SPLITK_FACTOR"] = tiling["k_parts"]
     lines = [
         *map(comment, about),
         "#pragma once\n",
@@ -77,6 +70,17 @@ def source(plan: Plan) -> str:
     return "\n".join(lines)
 
 
+def _policy(kernel: Plan, problem: CubeProblem) -> tuple[str, str]:
+    """The dispatch policy, and the kernel that takes it."""
+    unit_flag, shuffle_k = (str(bool(kernel.tiling[key])).lower() for key in ("unit_flag", "stagger"))
+    if kernel.tiling["preload"]:
+        return f"MmadAtlasA2Preload<{unit_flag}, {shuffle_k}>", "OptimizedMatmul"
+    if problem.bias_dtype:
+        return f"MmadAtlasA2PingpongBias<{unit_flag}>", "MatmulBias"
+    plain = "BatchedMatmul" if problem.batches else "BasicMatmul"
+    return f"MmadAtlasA2Pingpong<{unit_flag}>", "SplitkMatmul" if kernel.tiling["variant"] == _SPLIT_K else plain
+
+
 def _check(plan: Plan, problem: CubeProblem) -> None:
     if plan.chip.arch != _ATLAS_A2:
         raise TilekitError(f"The CATLASS policies that tilekit knows are for the 910B and 910_93, not {plan.chip}.")
@@ -85,6 +89,8 @@ def _check(plan: Plan, problem: CubeProblem) -> None:
         raise TilekitError(
             "CATLASS's plain matmul writes an ND result with no scale. Leave out c_layout and out_dtype."
         )
+    if problem.mode == "hf32":
+        raise TilekitError("These CATLASS policies have no HF32 mode. Leave out hf32.")
     if problem.bias_dtype and problem.batches:
         raise TilekitError("CATLASS has no batched matmul with a bias. Export one matrix's plan.")
 
@@ -102,28 +108,36 @@ def _nearest(plan: Plan, problem: CubeProblem) -> Plan:
         base_m, base_n = (base_m - unit, base_n) if base_m > base_n else (base_m, base_n - unit)
     deepest = min(room["L0A"] // base_m, room["L0B"] // base_n) // (_STAGES * size)
     base_k = max(unit, min(up(tiling["base_k"], unit), deepest // unit * unit))
-    splits = tiling["variant"] == "split_k" and not (problem.bias_dtype or problem.batches)
-    depth = tiling["single_k"] if splits else problem.shape[2]
+    plain, depth = not (problem.bias_dtype or problem.batches), problem.shape[2]
+    parts = tiling.get("k_parts", ceildiv(depth, tiling["single_k"]) if tiling["variant"] == "split_k" else 1)
+    splits = plain and parts > 1
     fitting = (room["L1"] - problem.bias_size * base_n) // (_STAGES * size * base_k * (base_m + base_n))
     steps = max(1, min(tiling["step_ka"], tiling["step_kb"], fitting))
-    fix: dict[str, Any] = {"variant": "split_k" if splits else "direct", "single_k": depth}
+    fix: dict[str, Any] = {"variant": "direct", "single_k": depth}
+    if splits:
+        share = min(depth, up(ceildiv(depth, parts), steps * base_k))  # slices are whole L1 tiles
+        fix = {"variant": _SPLIT_K, "single_k": share, "k_parts": min(ceildiv(depth, share), plan.chip.cube_cores)}
     fix |= {"base_m": base_m, "base_n": base_n, "base_k": base_k, "step_m": 1, "step_n": 1}
     fix |= {"single_m": min(base_m, problem.shape[0]), "single_n": min(base_n, problem.shape[1])}
     fix |= {"step_ka": steps, "step_kb": steps, "depth_a1": _STAGES * steps, "depth_b1": _STAGES * steps}
     fix |= {"db_l0a": _STAGES, "db_l0b": _STAGES, "db_l0c": 1, "const_tiling": 1}
     fix["unit_flag"] = 0 if size == 1 else tiling["unit_flag"]  # CATLASS forbids it for int8
-    if tiling["single_m"] <= base_m and tiling["single_n"] <= base_n and tiling["single_k"] == depth:
-        fix |= {key: tiling[key] for key in (*_ORDER_KEYS, "cores")}
+    # Only the policy that preloads can stagger K, and only the plain kernel takes it.
+    fix["preload"] = int(plain and not splits and bool(tiling["preload"] or tiling["stagger"]))
+    fix["stagger"] = tiling["stagger"] * fix["preload"]
+    fix["swizzle"] = "banded" if tiling["swizzle"] == "diagonal" else tiling["swizzle"]
+    if tiling["single_m"] <= base_m and tiling["single_n"] <= base_n and tiling["variant"] in ("direct", "nd2nz"):
+        fix |= {key: tiling[key] for key in _ORDER_KEYS}
     elif splits:
         fix["schedule"] = "round_robin"
     return api.solve(cube_plans.op_of(problem), plan.chip, fix=fix, l2_state=plan.l2_state)
 
 
 def _swizzle(kernel: Plan, problem: CubeProblem) -> tuple[int, int]:
-    """The rows of blocks in a band, and the direction 0, which goes down a band before moving one column on."""
+    """The blocks across a band, and its direction: 0 for bands of rows, 1 for bands of columns."""
     tiling = kernel.tiling
-    if tiling["schedule"] == "round_robin" and tiling["order"] == "n":
-        return 1, 0
+    if tiling["swizzle"] != "banded":
+        return 1, int(tiling["swizzle"] == "column")
     return ceildiv(ceildiv(problem.shape[0], tiling["single_m"]), tiling["l2_split"]), 0
 
 
