@@ -142,6 +142,11 @@ def test_equal_lines_all_show_and_infeasible_points_are_crosses():
     assert figure.data[0].marker.symbol == ("x-thin-open", "circle")
 
 
+def test_a_heat_map_of_scheduled_times_is_not_called_a_bound():
+    grid = tk.explore(tk.ops.gelu(2**16, "float16"), "910B1", tile_len=[256, 512], cores=[1, 2])
+    assert "bound" not in tk.plot.heatmap(grid).layout.meta["title"][1]
+
+
 def test_a_speed_up_says_what_it_leaves_out():
     assert "2 of 3 left out" in tk.plot.speedup({"a": 2, "b": 2, "c": np.nan}, {"a": 1, "c": 1}).layout.title.text
 

@@ -95,7 +95,8 @@ def heatmap(ds: Any, x: str | None = None, y: str | None = None, *, z: str = "ti
     }
     title, note = heading_of(ds, z)
     note += "".join(f"; the least over {dim}" for dim in others if ds.sizes[dim] > 1)
-    note += "; closed-form estimate" * ("method" in values.attrs) + "; colours stop at 4 times the best" * bool(scale)
+    note += "; closed-form lower bound" * ("closed form" in values.attrs.get("method", ""))
+    note += "; colours stop at 4 times the best" * bool(scale)
     return spec(data, title, note.removeprefix("; "), 430, plot_bgcolor="#C8C8C8", **layout)
 
 

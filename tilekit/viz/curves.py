@@ -97,7 +97,7 @@ def _widen_hidden(lines: Sequence[Spec]) -> None:
         line["marker"]["size"] += 4 * depths[number]
 
 
-def _band(line: Spec) -> Spec:
+def _band(line: Spec, opacity: float) -> Spec:
     """The interval round each unbroken run of a line's points. Round a lone point it is a stroke."""
     points = zip(line["x"], *(line["meta"]["extra"][name] for name in _INTERVAL))
     outline: list[tuple[Any, Any]] = []
@@ -113,7 +113,7 @@ def _band(line: Spec) -> Spec:
             "fillcolor": line["line"]["color"],
             "line": {"color": line["line"]["color"], "width": 1.5},
         },
-        **{"opacity": 0.14, "showlegend": False, "hoverinfo": "skip", "meta": {"guide": True}},
+        **{"opacity": opacity, "showlegend": False, "hoverinfo": "skip", "meta": {"guide": True}},
     }
 
 
@@ -188,7 +188,7 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
     title, note = heading_of(ds, y)
     remarks = [note.removesuffix(", error unknown"), "band: 90% interval"] if ends else [note]
     remarks += ["crosses are infeasible"] * any("feasible" in line["meta"]["extra"] for line in data)
-    data += [_band(line) for line in data if ends]
+    data += [_band(line, 0.16 / len(lines) ** 0.6) for line in data if ends]
     return spec(data, title, "; ".join(filter(None, remarks)), height, shapes=shapes, annotations=notes, **layout)
 
 

@@ -38,6 +38,7 @@ _AXIS |= {
     "separatethousands": True,
 }
 _TEMPLATE = {
+    "data": {"heatmap": [{"colorbar": {"title": {"font": {"size": 13}}}}]},
     "layout": {
         "font": {"family": "Helvetica, Arial, Liberation Sans, sans-serif", "size": 13, "color": INK},
         "colorway": SERIES,
@@ -57,7 +58,7 @@ _TEMPLATE = {
         },
         "title": {"x": 0.01, "xanchor": "left", "y": 1, "yref": "container", "yanchor": "top", "pad": {"t": 18}},
         "hoverlabel": {"namelength": -1},
-    }
+    },
 }
 
 

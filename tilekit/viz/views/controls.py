@@ -86,7 +86,9 @@ def keywords_code(given: Mapping[str, Any]) -> str:
 
 def solve_code(op_code: str, chip: str, tiling: Mapping[str, Any], **options: Any) -> str:
     more = f", {keywords_code(options)}" * bool(options)
-    imports = "import numpy as np\n" * ("np." in op_code) + "import tilekit as tk"
+    imports = "import tilekit as tk" + "\nfrom tilekit.study.formula_text import parse_formula" * (
+        "parse_formula" in op_code
+    )
     return f"{imports}\n\ntiling = {dict(tiling)!r}\nplan = tk.solve({op_code}, {chip}, fix=tiling{more})"
 
 

@@ -13,8 +13,8 @@ import ipywidgets as widgets
 from tilekit import ops
 from tilekit.errors import TilekitError
 from tilekit.lowering.op import Op
+from tilekit.study.formula_text import parse_formula
 from tilekit.viz.views.controls import sized
-from tilekit.viz.views.formulas import read_formula
 
 # The sizes and the options that an op opens with. One that takes only a shape needs no entry.
 _SHAPE = "4096 1000"
@@ -26,7 +26,7 @@ _EXAMPLES = {
     "conv1d": ("8 256 1024", "weight=(256, 256, 3), padding=1"),
     "conv2d": ("8 64 56 56", "weight=(64, 64, 3, 3), padding=1"),
     "embedding": ("32000 4096", "count=2048"),
-    "fused": (_SHAPE, "formula='x * np.tanh(y)'"),
+    "fused": (_SHAPE, "formula='x * tanh(y)'"),
     "gather": (_SHAPE, "index_shape=(4096, 64)"),
     "group_norm": ("8 64 56 56", "groups=32"),
     "grouped_matmul": ("256 64 512 192", "n=1024, k=2048"),
@@ -87,16 +87,18 @@ def build(name: str, sizes: str, dtype: str, options: str) -> tuple[Op, str]:
         args = given if numbers else [tuple(given)]
     keywords = _read_options(options)
     keywords.setdefault("dtype", dtype)
-    written = list(map(repr, args))
-    if name == "fused":
-        inputs, formula, source = read_formula(keywords.pop("formula", None))
-        keywords["inputs"] = dict.fromkeys(inputs, (args[0], keywords.pop("dtype")))
-        args, written = [formula], [source]
+    formulas = {key: typed for key in ("formula", "epilogue") if isinstance(typed := keywords.get(key), str)}
+    keywords |= {key: parse_formula(typed) for key, typed in formulas.items()}
+    if name == "fused":  # whose inputs all take the shape
+        if "formula" not in formulas:
+            raise TilekitError(f"fused needs a formula among its options, as in {_EXAMPLES[name][1]}.")
+        keywords["inputs"] = dict.fromkeys(keywords["formula"].inputs, (args.pop(), keywords.pop("dtype")))
     try:
         signature.bind(*args, **keywords)
     except TypeError as error:
         raise TilekitError(f"{name} takes {', '.join(signature.parameters)}: {error}. Change the options.") from error
-    written += [f"{key}={each!r}" for key, each in keywords.items()]
+    code = {key: f"parse_formula({formulas[key]!r})" if key in formulas else repr(keywords[key]) for key in keywords}
+    written = [*map(repr, args), *(f"{key}={each}" for key, each in code.items())]
     return function(*args, **keywords), f"tk.ops.{name}({', '.join(written)})"
 
 
