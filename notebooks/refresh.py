@@ -24,13 +24,19 @@ def picture(figure):
     return base64.b64encode(image(figure, "png")).decode()
 
 
+def needs_a_kernel(output):
+    """A widget or a progress bar."""
+    is_bar = output.get("name") == "stderr" and (output.text.startswith("\r") or not output.text.strip())
+    return is_bar or WIDGET in output.get("data", {})
+
+
 def refresh(path):
     notebook = nbformat.read(path, as_version=4)
     options = {"record_timing": False, "store_widget_state": False, "resources": {"metadata": {"path": path.parent}}}
     NotebookClient(notebook, **options).execute()
     for cell in notebook.cells:
-        if "outputs" in cell:  # widgets and progress bars mean nothing without a kernel
-            cell.outputs = [each for each in cell.outputs if WIDGET not in each.get("data", {})]
+        if "outputs" in cell:
+            cell.outputs = [each for each in cell.outputs if not needs_a_kernel(each)]
         for output in cell.get("outputs", ()):
             if PLOTLY in output.get("data", {}):
                 output.data = {"image/png": picture(output.data[PLOTLY])}
