@@ -47,9 +47,10 @@ def watched():
         original = getattr(InterpreterBuilder, name)
 
         def access(self, *args):
-            places = args[pointers].data[np.broadcast_to(args[mask].data, args[pointers].data.shape)]
+            places = args[pointers].data[np.broadcast_to(args[mask].data != 0, args[pointers].data.shape)]
             assert not places.size or any(low <= places.min() and places.max() < high for low, high in spans)
             if places.size and name != "create_masked_load":
+                assert 8 * args[pointers + 1].data.itemsize == args[pointers].get_element_ty().primitive_bitwidth
                 stores.append((self.grid_idx[0], int(places.min())))
             return original(self, *args)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilekit.export.triton import dtypes
-from tilekit.hardware.dtypes import widened
+from tilekit.hardware.dtypes import bits, widened
 from tilekit.kernel.expr import Term
 from tilekit.kernel.ir import NEW_AXIS
 
@@ -40,9 +40,9 @@ class Block:
         """The block with only its first element along an axis."""
         if self.shape[axis] == 1:
             return self
-        wide = self.to("int32" if self.dtype == "bool" else widened(self.dtype))
+        wide = self.to("int32" if bits(widened(self.dtype)) < 32 else widened(self.dtype))
         first = along(f"tl.arange(0, {self.shape[axis]}) == 0", axis, len(self.shape))
-        text = f"tl.sum(tl.where({first}, {wide.text}, 0), {axis}, keep_dims=True)"
+        text = dtypes.summed(f"tl.sum(tl.where({first}, {wide.text}, 0), {axis}, keep_dims=True)", wide.dtype)
         return Block(text, wide.dtype, replaced(self.shape, axis, 1), self.sizes).to(self.dtype)
 
     def arranged(self, own: Sequence[int], wanted: Sequence[int]) -> Block:

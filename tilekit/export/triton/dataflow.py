@@ -7,12 +7,14 @@ whoever reads part of a copy reads that part of the original instead.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from networkx.utils import UnionFind
 
-from tilekit.export.triton.nest import Nest, is_fill, refusal
+from tilekit.export.triton.nest import Nest, is_fill, refusal, with_views
 from tilekit.kernel.expr import names_in
 from tilekit.kernel.ir import NEW_AXIS, Stage, View
 from tilekit.kernel.primitives import Copy, Relayout
@@ -164,6 +166,34 @@ def with_stores_forwarded(nest: Nest) -> Nest:
 
 def _only_writes(stage: Stage, view: View) -> bool:
     return all(read.name != view.name for read in stage.reads) and getattr(stage.primitive, "accumulate", 0) == 0
+
+
+def with_parts_read_from_copies(nest: Nest) -> Nest:
+    """The nest in which a buffer that is worked out whole, and then read in parts, is copied once for those reads.
+
+    So only the copy lies in GM, and a sum that a loop carries stays a value.
+    """
+    for name, uses in nest.uses.items():
+        writers = [stage for stage, view in uses if stage.writes[0].name == name]
+        parts = [stage for stage, view in uses if not is_whole(view)]
+        if name in nest.tensors or not parts or len(set(writers)) < 2:
+            continue
+        loops, whole = writers[0].loops, writers[0].writes[0]
+        outermost = writers[-1].loops[len(loops) :][:1]
+        place = nest.stages.index(nest.inside(outermost[0])[-1] if outermost else writers[-1]) + 1
+        alike = all(stage.writes[0].size == whole.size and _encloses(writers[0], stage) for stage in writers)
+        later = all(nest.stages.index(stage) >= place and _encloses(writers[0], stage) for stage in parts)
+        if alike and later and is_whole(whole):
+            copy = dataclasses.replace(whole, name=f"{name}{VERSION}parts")
+            fields: Any = {"primitive": Copy(), "reads": (whole,), "writes": (copy,), "name": copy.name}
+            readers = [with_views(stage, functools.partial(_renamed, name, copy.name)) for stage in nest.stages[place:]]
+            stages = [*nest.stages[:place], dataclasses.replace(writers[0], **fields), *readers]
+            return with_parts_read_from_copies(nest.with_stages(stages))
+    return nest
+
+
+def _renamed(old: str, new: str, view: View) -> View:
+    return dataclasses.replace(view, name=new) if view.name == old and not is_whole(view) else view
 
 
 def with_fills_resized(nest: Nest) -> Nest:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilekit.export.triton.text import number
-from tilekit.hardware.dtypes import is_float
+from tilekit.hardware.dtypes import bits, is_float
 
 UNSUPPORTED = ("float64", "float8_e8m0", "float4_e2m1")
 AS_BYTES = ("bool", "float8_e4m3fn", "float8_e5m2")  # kernels get these as int8, which masked loads take everywhere
@@ -47,3 +47,8 @@ def from_memory(text: str, dtype: str) -> str:
 
 def to_memory(text: str, dtype: str) -> str:
     return f"({text}).to(tl.int8{', bitcast=True' * (dtype != 'bool')})" if dtype in AS_BYTES else text
+
+
+def summed(text: str, dtype: str) -> str:
+    """A call of ``tl.sum`` or ``tl.cumsum``."""
+    return text if is_float(dtype) or bits(dtype) == 64 else f"in_own_width({text})"

@@ -187,7 +187,8 @@ class FormulaWriter:
         adds = op in ("sum", "cumsum")
         block = block.to(result if adds else "int32" if bits(block.dtype) < 32 else block.dtype)
         if op == "cumsum":
-            return dataclasses.replace(block, text=f"tl.cumsum({block.text}, {axis})", zeroed=False)
+            text = dtypes.summed(f"tl.cumsum({block.text}, {axis})", result)
+            return dataclasses.replace(block, text=text, zeroed=False)
         assert op in REDUCTIONS
         low, high = (
             (-math.inf, math.inf) if is_float(block.dtype) else (np.iinfo(block.dtype).min, np.iinfo(block.dtype).max)
@@ -198,7 +199,7 @@ class FormulaWriter:
             text = f"tl.where({along(mask, axis, len(block.shape))}, {text}, {neutral.text})"
         places = along(f"tl.arange(0, {block.shape[axis]})", axis, len(block.shape))
         forms = {
-            "sum": f"tl.sum({text}, {axis}, keep_dims=True)",
+            "sum": dtypes.summed(f"tl.sum({text}, {axis}, keep_dims=True)", result),
             "max": f"max_along({text}, {axis})",
             "min": f"-max_along(-({text}), {axis})"
             if is_float(block.dtype)

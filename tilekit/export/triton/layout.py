@@ -75,6 +75,7 @@ class Layout:
         *reads, result = (self._axes(stage, number) for number in range(len(stage.views)))
         if isinstance(stage.primitive, Mmad):
             a, b = reads[:2]
+            self._broadcast([*reads[2:3], result])
             for pair in ((a[0], result[0]), (b[1], result[1]), (a[1], b[0])):
                 self._join(pair)
                 self._least |= {name: up(self._least[name], FRACTAL) for name, _ in pair if name is not None}

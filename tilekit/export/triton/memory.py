@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tilekit.export.triton.blocks import along
+from tilekit.export.triton import dtypes
+from tilekit.export.triton.blocks import Block, along
 from tilekit.export.triton.bounds import Bounds
 from tilekit.export.triton.indices import Indices
 from tilekit.kernel.expr import Term
@@ -26,9 +28,12 @@ class Access(NamedTuple):
         return Access([f"tl.where({' & '.join(self.masks)}, {' + '.join(self.offsets)}, 0)"], self.masks)
 
 
-def clamped(places: str, count: str) -> str:
+def clamped(places: Block, last: str) -> Block:
     """Indices that come from data, kept inside their axis."""
-    return f"tl.minimum(tl.maximum({places}, 0), {count})"
+    alone = math.prod(places.shape) == 1  # the compiler takes one such index only as a scalar
+    given = dtypes.summed(f"tl.sum({places.text})", places.dtype) if alone else places.text
+    spread = f" + {along('tl.arange(0, 1)', 0, len(places.shape))}" * alone
+    return dataclasses.replace(places, text=f"tl.minimum(tl.maximum({given}, 0), {last}){spread}")
 
 
 def access(

@@ -15,4 +15,5 @@ def triton_nest(program: Program) -> tuple[Nest, set[str]]:
     nest = merging.with_cuts_undone(dataflow.with_loads_forwarded(nest), within_l1)
     merged = cut - {loop.name for loop in nest.loops}
     nest = dataflow.with_stores_forwarded(dataflow.with_loads_forwarded(nest))
-    return dataflow.with_fills_resized(with_full_trips(merging.with_nests_flattened(nest))), merged
+    nest = with_full_trips(merging.with_nests_flattened(dataflow.with_parts_read_from_copies(nest)))
+    return dataflow.with_fills_resized(nest), merged

@@ -117,7 +117,7 @@ class StageWriter:
             if mask and not block.zeroed:
                 text = f"tl.where({along(mask, axis, 2)}, {text}, {dtypes.literal(0, block.dtype)})"
             operands.append(f"({text}).to(CUBE_BFLOAT16)" if block.dtype == "bfloat16" else text)
-        operands += [self.read(stage, 2).text] if len(stage.reads) > 2 else []
+        operands += [self.read(stage, 2).fitted((rows, cols), total.dtype).text] if len(stage.reads) > 2 else []
         operands += ["input_precision=CUBE_HF32"] * (primitive.mode == "hf32")
         return Block(f"tl.dot({', '.join(operands)})", total.dtype, (rows, cols), total.tile)
 
@@ -176,7 +176,7 @@ class StageWriter:
         """``take_along_axis`` of an operand."""
         view, block = stage.reads[number], self._layout.block(stage, number)
         axis %= len(block)
-        inside = clamped(places.text, self.indices.text(view.tile[axis] - 1))
+        inside = clamped(places, self.indices.text(view.tile[axis] - 1)).text
         found = self._access(view, block, {view.axes[axis]: inside})
         shape = tuple(map(max, replaced(block, axis, 1), places.shape))
         sizes = [own if length > 1 else other for own, other, length in zip(places.sizes, view.tile, places.shape)]
@@ -219,8 +219,8 @@ class StageWriter:
         if not view.indirect:
             return self._access(view, block)
         axis = view.axes.index(0)
-        given = self.read(stage, 0).fitted(block[axis : axis + 1], stage.reads[0].dtype).text
-        rows = self.named(Block(clamped(given, self.indices.text(view.shape[0] - 1)), "int32"), "chosen").text
+        given = self.read(stage, 0).fitted(block[axis : axis + 1], stage.reads[0].dtype)
+        rows = self.named(clamped(given, self.indices.text(view.shape[0] - 1)), "chosen").text
         found = self._access(view, block, {0: along(rows, axis, len(block))})
         mask = self.indices.mask(view.size[0], block[axis])
         return Access(found.offsets, [*[along(mask, axis, len(block))] * bool(mask), *found.masks])

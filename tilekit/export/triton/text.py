@@ -87,7 +87,7 @@ def rendered(lines: Sequence[Line], depth: int, used: set[str]) -> list[str]:
 
 
 def _broken(text: str, depth: int) -> list[str]:
-    """A long statement, with the arguments of its call or the terms of its sum on several lines."""
+    """A long statement, with the arguments of its call or the terms of its sum or its mask on several lines."""
     if len(INDENT * depth + text) <= WIDTH or "#" in text or text.endswith(":"):
         return [text]
     statement = ast.parse(text).body[0]
@@ -96,9 +96,9 @@ def _broken(text: str, depth: int) -> list[str]:
     if isinstance(node, ast.Call) and "(" not in (function := ast.unparse(node.func)):
         given = [ast.unparse(each).replace("'", '"') for each in (*node.args, *node.keywords)]
         return wrapped(f"{start}{function}(", given, ")", depth)
-    terms: list[str] = []
-    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        terms.insert(0, tidy(f"_ + ({ast.unparse(node.right)})").removeprefix("_ "))
+    sign, terms = "&" if isinstance(getattr(node, "op", None), ast.BitAnd) else "+", list[str]()
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd if sign == "&" else ast.Add):
+        terms.insert(0, tidy(f"_ {sign} ({ast.unparse(node.right)})").removeprefix("_ "))
         node = node.left
-    first = tidy(f"({ast.unparse(node)}) + _").removesuffix(" + _") if terms else tidy(ast.unparse(node))
+    first = tidy(f"({ast.unparse(node)}) {sign} _").removesuffix(f" {sign} _") if terms else tidy(ast.unparse(node))
     return [f"{start}(", *(INDENT + term for term in (first, *terms)), ")"]
