@@ -3,6 +3,7 @@
 import numpy as np
 
 import tilekit as tk
+
 from problems import TOLERANCE, Problem, noise
 
 OWN_OPS = {}

@@ -11,11 +11,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tilekit as tk
+from tilekit.kernel.formula import OPERATIONS, apply
+from tilekit.lowering.program import programs
+
 from export import interpreter
 from export.own_ops import OWN_OPS
 from problems import CHIPS, FAMILIES, TOLERANCE, Problem, noise, random_plan, softmax
-from tilekit.kernel.formula import OPERATIONS, apply
-from tilekit.lowering.program import programs
 
 pytestmark = pytest.mark.triton
 
