@@ -184,6 +184,8 @@ def test_production_style_and_a_prebuilt_library(tmp_path, capsys):
 def test_each_failure_to_load_is_explained(tmp_path, monkeypatch):
     (tmp_path / "bad.cpp").write_text("int f() { return missing; }\n")
     refused(tmp_path / "bad.cpp", "(?s)does not compile.*missing")
+    (tmp_path / "other.cpp").write_text("int f() { return 1; }\n")
+    refused(tmp_path / "other.cpp", "none of the host API's headers")
     (tmp_path / "cann.so").write_bytes(b"\x7fELF....libregister.so")
     refused(tmp_path / "cann.so", "CANN's runtime")
     monkeypatch.setenv("CXX", "no-such-compiler")

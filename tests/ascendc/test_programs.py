@@ -39,6 +39,7 @@ def test_a_plain_main_gets_the_answers_of_the_python_api(tmp_path):
         "sort": "11776 11776",
         "matmul": "0",
         "cube": "1024 1",
+        "scaled": "0",
         "chips": f"{14 * 2048 + 256}/2048 {16 * 2048 + 256}/4096 {12 * 1024}/7",  # the 950 leaves Round's outputs alone
         "named": "8",
         "file": "Ascend310P 131072",

@@ -95,8 +95,7 @@ def test_a_logged_tiling_becomes_the_plan_of_the_recorded_one():
     ("call", "name"),
     [
         (lambda t: t.SetSparse(True), "sparse"),
-        (lambda t: t.SetMadType(ascendc.MatrixMadType.MXMODE), "MX"),
-        (lambda t: t.SetScaleBType("GM", "ND"), "MX"),
+        (lambda t: t.SetAType("GM", "ND", ascendc.DataType.DT_HIFLOAT8), "DT_HIFLOAT8"),
         (lambda t: t.SetAType("GM", "ND", ascendc.DT_DOUBLE), "DT_DOUBLE"),
         (lambda t: t.SetAType(ascendc.CubeFormat.ND, ascendc.TPosition.GM, "fp16"), "order of the arguments"),
         (lambda t: t.SetDim(0), "SetDim"),

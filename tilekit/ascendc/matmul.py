@@ -7,7 +7,16 @@ from typing import Any, NoReturn
 
 from tilekit.ascendc import cube_plans, cube_rules
 from tilekit.ascendc.cube_problem import CubeProblem, Operand
-from tilekit.ascendc.enums import CubeFormat, DataType, MatrixMadType, MatrixTraverse, TPosition, data_type, member
+from tilekit.ascendc.enums import (
+    CubeFormat,
+    DataType,
+    DequantType,
+    MatrixMadType,
+    MatrixTraverse,
+    TPosition,
+    data_type,
+    member,
+)
 from tilekit.ascendc.logs import note, warn
 from tilekit.ascendc.platform import PlatformLike, platform_or_default
 from tilekit.ascendc.structs import fill
@@ -15,12 +24,15 @@ from tilekit.ascendc.tilings import TCubeTiling
 from tilekit.errors import TilekitError, whole
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import BLOCK_BYTES, FRACTAL, ON_CHIP
-from tilekit.hardware.dtypes import dtype_name, itemsize
+from tilekit.hardware.dtypes import FLOATS, dtype_name, per_block
+from tilekit.hardware.isa import instruction_set
 from tilekit.kernel.expr import ceildiv
+from tilekit.ops.cube import accumulator_dtype
 from tilekit.sim.plan import Plan
 
 OK, FAILED = 0, -1
 _ND_FORMATS = CubeFormat.ND, CubeFormat.ND_ALIGN, CubeFormat.VECTOR
+_DTYPES = (*FLOATS, "int4", "int8", "uint8", "int32", "float8_e4m3fn", "float8_e5m2", "float4_e2m1")
 
 
 class MatmulApiTiling:
@@ -54,6 +66,8 @@ class MatmulApiTiling:
         self._fixed: dict[str, int] = {}
         self._batch_fields: dict[str, int] = {}
         self._normal_batch = False
+        self._mad_type = MatrixMadType.NORMAL
+        self._dequant: str | None = None
         self._found: dict[str, int] = {}
 
     def SetAType(self, pos: TPosition, type: CubeFormat, dataType: DataType | str, isTrans: bool = False) -> int:
@@ -97,7 +111,7 @@ class MatmulApiTiling:
         if 0 in given.values():
             return _failed("SetFixSplit stored nothing, because a base is 0. Give -1 to leave one free.")
         for name, size in given.items():
-            unit = BLOCK_BYTES // itemsize(self._operands["A"].dtype) if name == "baseK" else FRACTAL
+            unit = per_block(self._operands["A"].dtype) if name == "baseK" else FRACTAL
             if size != -1 and (size < 0 or size % unit):
                 return _failed(f"SetFixSplit stopped at {name}={size}: it must be -1 or a positive multiple of {unit}.")
             if size != -1:
@@ -188,12 +202,8 @@ class MatmulApiTiling:
         return self._set_layout("C", max(batchA, batchB), m, 1, 1, n)
 
     def SetMadType(self, madType: MatrixMadType) -> int:
-        """NORMAL. HF32 is tiled as float32, and MXMODE is refused."""
-        mode = member(MatrixMadType, madType)
-        if mode is MatrixMadType.MXMODE:
-            _refuse("MX matmul (SetMadType(MXMODE))")
-        if mode is MatrixMadType.HF32:
-            warn("HF32 is tiled, timed and executed as plain float32.")
+        """NORMAL; HF32, which affects only float32 operands; or MXMODE, with a scale for each 32 elements of K."""
+        self._mad_type = member(MatrixMadType, madType)
         return OK
 
     def SetSparse(self, isSparse: bool = False) -> int:
@@ -201,14 +211,21 @@ class MatmulApiTiling:
         return _refuse("sparse matmul (SetSparse)") if isSparse else OK
 
     def SetScaleAType(self, scalePos: TPosition, scaleType: CubeFormat, isScaleTrans: bool = False) -> int:
-        """MX matmul is refused."""
-        _refuse("MX matmul (SetScaleAType, SetScaleBType)")
+        """Describe the MX scales of A. They are timed as rows in GM, loaded with each load of their operand."""
+        member(CubeFormat, scaleType)
+        if (position := member(TPosition, scalePos)) is not TPosition.GM:
+            warn(f"Scales are timed as if they were in GM. Their space in {position.name} is yours to budget.")
+        return OK
 
     SetScaleBType = SetScaleAType
 
-    def SetDequantType(self, dequantType: Any) -> int:
-        """Quantised output is refused."""
-        _refuse("quantised matmul output (SetDequantType)")
+    def SetDequantType(self, dequantType: DequantType) -> int:
+        """Scale the sums as they leave L0C, where the chip has such a conversion to C's type.
+
+        The plan then takes `scale`, with a value for each column in either case.
+        """
+        self._dequant = member(DequantType, dequantType).name
+        return OK
 
     def GetBaseM(self) -> int:
         """``baseM``; -1 until it is fixed or computed."""
@@ -259,8 +276,8 @@ class MatmulApiTiling:
         position, layout, element = member(TPosition, pos), member(CubeFormat, layout), data_type(dtype)
         if layout not in (*_ND_FORMATS, CubeFormat.NZ):
             _refuse(f"the format {layout.name}")
-        if element not in map(data_type, ("float16", "bfloat16", "float32", "int8", "int32")):
-            _refuse(f"matmul on {element.name}" + " (an MX or 8-bit float type)" * (element >= DataType.DT_HIFLOAT8))
+        if element not in map(data_type, _DTYPES):
+            _refuse(f"matmul on {element.name}")
         if position is not TPosition.GM:
             warn(f"{name} is tiled and timed as if it were in GM. Its space in {position.name} is yours to budget.")
         self._operands[name] = Operand(dtype_name(element), "ND" if layout in _ND_FORMATS else "NZ", bool(transposed))
@@ -283,7 +300,7 @@ class MatmulApiTiling:
 
     def _check_batch(self, problem: CubeProblem) -> None:
         (m, n, k), count = problem.shape, self._batch_fields.get("BatchNum", 0)
-        needed = problem.size * count * (m * k + n * k + n * self._bias)
+        needed = problem.bytes_of(count * (m * k + n * k + n * self._bias))
         if needed > problem.room["L1"] and not self._normal_batch:
             raise TilekitError(
                 f"A batch of {count} in this layout must fit L1 whole, and needs {needed:,} of {problem.room['L1']:,} "
@@ -313,7 +330,14 @@ class MatmulApiTiling:
             FrozenDict(self._fixed),
         )
         problem = CubeProblem(self._chip, a, b, c, bias_dtype, (m, n, k), (rows, cols, ka, kb), room_now, fixed)
-        return dataclasses.replace(problem, batches=self._batches())
+        modes = {MatrixMadType.MXMODE: "mx"} | ({MatrixMadType.HF32: "hf32"} if a.dtype == "float32" else {})
+        mode, batches = modes.get(self._mad_type, "plain"), self._batches()
+        if mode == "mx" and batches:
+            _refuse("a batch in MX mode")
+        instructions, summed = instruction_set(self._chip.arch), accumulator_dtype(a.dtype)
+        can_scale = any(instructions.converts(path, summed, c.dtype, scaled=True) for path in ("L0C>GM", "L0C>UB"))
+        dequant = self._dequant if can_scale else None
+        return dataclasses.replace(problem, batches=batches, mode=mode, dequant=dequant)
 
 
 class BatchMatmulTiling(MatmulApiTiling):
@@ -360,7 +384,7 @@ class MultiCoreMatmulTiling(MatmulApiTiling):
         return OK
 
     def EnableMultiCoreSplitK(self, flag: bool) -> None:
-        """Let cores share K. The kernel then adds into a zeroed output; with a bias, K stays whole."""
+        """Let cores share K. The kernel then adds into a zeroed output; with a bias or a scale, K stays whole."""
         self._split_k = bool(flag)
 
     SetSplitK = EnableMultiCoreSplitK
@@ -396,7 +420,8 @@ class MultiCoreMatmulTiling(MatmulApiTiling):
         if max(self._single) > 0:
             for axis, single, extent in zip("MNK", self._single, problem.shape):
                 fixed[f"singleCore{axis}"] = single if single > 0 else extent
-        return dataclasses.replace(problem, fixed=FrozenDict(fixed), cores=self._cores, split_k=self._split_k)
+        split_k = self._split_k and not problem.scales_result
+        return dataclasses.replace(problem, fixed=FrozenDict(fixed), cores=self._cores, split_k=split_k)
 
 
 def _int32(name: str, value: int) -> int:
@@ -415,6 +440,4 @@ def _failed(cause: str) -> int:
 
 
 def _refuse(mode: str) -> NoReturn:
-    raise TilekitError(
-        f"tilekit does not model {mode}. It tiles dense ND and NZ matmuls of float16, bfloat16, float32 and int8."
-    )
+    raise TilekitError(f"tilekit does not model {mode}. It tiles dense ND and NZ matmuls of {', '.join(_DTYPES)}.")

@@ -53,6 +53,12 @@ static void Pages() {
     optiling::TCubeTiling cube;
     SHOW("matmul", tiler.GetTiling(cube));
     SHOW("cube", std::to_string(cube.get_singleCoreK()) + " " + std::to_string(cube.get_isBias()));
+    tiler.SetAType(TPosition::GM, CubeFormat::ND, DataType::DT_INT8);
+    tiler.SetBType(TPosition::GM, CubeFormat::ND, DataType::DT_INT8);
+    tiler.SetCType(TPosition::GM, CubeFormat::ND, DataType::DT_FLOAT16);
+    tiler.SetBias(false);
+    tiler.SetDequantType(DequantType::TENSOR);
+    SHOW("scaled", tiler.GetTiling(cube));
     SHOW("refusal", Thrown([&] { tiler.SetSparse(true); }));
 }
 

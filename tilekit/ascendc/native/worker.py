@@ -67,7 +67,12 @@ class Worker:
             self.catalogue: list[Any] = self._await_ready()
         except Fault as fault:
             self._close()
-            raise TilekitError(f"On loading, the library {fault}. {self.take_printed()[-1000:]}".strip()) from None
+            if ENTRY_POINT in (printed := self.take_printed()[-1000:]):
+                raise TilekitError(
+                    "It includes none of the host API's headers, such as register/op_def_registry.h, so it registers "
+                    "no tiling function. Give the operator's op_host folder."
+                ) from None
+            raise TilekitError(f"On loading, the library {fault}. {printed}".strip()) from None
 
     @property
     def usable(self) -> bool:
