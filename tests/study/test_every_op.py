@@ -1,7 +1,10 @@
 """Every op is the same from Python, from a shell and from a table's row."""
 
 import json
+import os
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -55,6 +58,31 @@ def test_an_op_by_its_arguments(name):
     assert from_shell(f"{name} {line}").name == from_row(op=name, args=json.dumps(args)).name == wanted
 
 
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("conv1d", {"shapes": "2x16x8;4x16x3"}),
+        ("embedding", {"shapes": "100x64;5", "count": 7}),
+        ("scatter", {"shapes": "100x64;5;5x64"}),
+        ("gather", {"shapes": "8x64;8x5"}),
+        ("max_pool2d", {"shapes": "2x16x8x8", "kernel": "3x2"}),
+    ],
+)
+def test_an_op_by_the_shapes_of_its_inputs(name, columns):
+    assert from_row(op=name, **columns).name == getattr(tk.ops, name)(dtype="fp16", **CALLS[name][1]).name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "fused"])
+def test_the_keys_of_each_variant_come_back_as_its_time(name):
+    args = CALLS[name][1]
+    op = getattr(tk.ops, name)(dtype="fp16", **args)
+    for variant in op.variants("910B1"):
+        plan = tk.solve(op, "910B1", fix={"variant": variant})
+        row = {"op": name, "dtype": "fp16", "args": json.dumps(args), **plan.tiling}
+        assert tk.validate([row], chip="910B1").predicted_us.item() == pytest.approx(plan.time_us)
+
+
 def test_a_formula_as_text():
     text, x, g = "exp(x - max(x)) * g", np.array([[1.0, 3.0]]), np.array([2.0, 4.0])
     inputs = {"x": [[1, 2], "fp16"], "g": [2, "fp16"]}
@@ -100,10 +128,16 @@ def test_the_shell_says_what_an_op_lacks(line, words, capsys):
     assert cli.main(["solve", *line.split()]) == 2 and words in capsys.readouterr().err
 
 
+def test_the_shell_prints_under_a_chinese_locale():
+    command = [sys.executable, "-m", "tilekit.cli", "solve", "relu", "64"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "gbk"}, capture_output=True, check=True)
+    assert "µs" in done.stdout.decode()
+
+
 def test_the_interval_is_shown_everywhere(capsys):
     plan = tk.solve(tk.ops.softmax((8, 64), "fp16"), "910B1")
     low, high = plan.interval_us
-    result = tk.validate([(plan, plan.time_us), (plan, 2 * high)])
+    result = tk.validate((plan, time) for time in (tk.simulate(plan).time_us, 2 * high))
     assert (result.low_us[0], result.high_us[0]) == (low, high) and "50% lie within" in tk.methods(result)
     assert cli.main(["solve", "softmax", "8x64"]) == 0
     assert all(f"{low:.2f} to {high:.2f}" in text for text in (tk.methods(plan), capsys.readouterr().out))

@@ -45,6 +45,18 @@ def test_a_profile_is_ranked_with_its_transposes_worked_out(tmp_path):
     assert ranked.attrs["l2_state"] == "in_model" and ranked.covered_share == 1
 
 
+def test_a_row_of_totals_is_no_kernel(tmp_path):
+    ranked = tk.rank_profile(saved(tmp_path, PROFILE + "Sum,Total,6670,,,,,,\n"), "910B1")
+    assert ranked.covered_share == 1 and ranked.low_us[0] < ranked.best_us[0] < ranked.high_us[0]
+
+
+@pytest.mark.slow
+def test_most_of_the_time_of_real_training_steps_is_predicted():
+    ranked = tk.rank_profile(tk.datasets.path("kernels_traced"), "910B1").to_dataframe()
+    ranked = ranked[~ranked.kernel.str.contains("Conv2DBackprop|AttentionScoreGrad")]
+    assert ranked.total_us[ranked.best_us > 0].sum() > 0.99 * ranked.total_us.sum()
+
+
 def test_block_num_is_block_dim(tmp_path):
     text = 'Type,Duration(μs),{},Input Shapes,Input Data Types\nAdd,230,1,"2048,1024;2048,1024",FLOAT;FLOAT\n'
     old, new, neither = (
@@ -204,6 +216,20 @@ def test_a_kernels_settings_are_worked_out_from_its_shapes(launch, wanted):
 )
 def test_what_no_shape_shows_is_asked_for(launch, argument):
     with pytest.raises(tk.TilekitError, match=f'ops=.*"{argument}"'):
+        restated(launch)
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        call("IncreFlashAttention", "1,8,1,64;1,8,512,64;1,8,512,64", "FLOAT16;INT8;INT8", "", "1,8,1,64", "FLOAT16"),
+        call("QuantBatchMatmulV3", "16,64;64,32;32", "INT4;INT4;FLOAT", "", "16,32", "FLOAT16"),
+        call("QuantBatchMatmulV4", "16,64;64,32;32", "INT8;INT4;FLOAT", "", "16,32", "DT_BF16"),
+        call("GroupedMatmul", "64,64;2,64,32", "INT8;INT4", "", "64,32", "FLOAT16"),
+    ],
+)
+def test_a_narrower_operand_is_never_timed_as_a_wide_one(launch):
+    with pytest.raises(tk.TilekitError, match="int[48]"):
         restated(launch)
 
 

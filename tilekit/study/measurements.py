@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -77,9 +77,13 @@ def read_measurements(source: Any, ops: GivenOps | None = None) -> pd.DataFrame:
         raise TilekitError(f"ops maps a kernel's name to an op or to a dict of arguments, and is not {ops!r:.60}.")
     if isinstance(source, list | tuple) and len(source) == 2 and isinstance(source[0], Plan | ModelPlan):
         plan, measured_us = source
+        if getattr(measured_us, "size", None) == 1:  # as from an array or a Dataset
+            measured_us = measured_us.item()
         name = plan.op.name.partition("(")[0] if isinstance(plan, Plan) else "model"
         return pd.DataFrame([{"op": name, "duration_us": str(measured_us), "plan": plan}], dtype=object)
-    if isinstance(source, list | tuple | zip) and (parts := list(source)):
+    if isinstance(source, list | tuple | Iterator | ItemsView) and (parts := list(source)):
+        if all(type(each) is dict for each in parts):
+            return read_measurements(pd.DataFrame(parts, dtype=object), ops)
         return pd.concat([read_measurements(each, ops) for each in parts], ignore_index=True).fillna("")
     if isinstance(source, str | os.PathLike):
         tables = [_standard(each, str(source), ops) for each in _tables_in(Path(source)) if not each.empty]

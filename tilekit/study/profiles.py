@@ -38,6 +38,7 @@ _CALL = (
     *(f"{side}_{part}" for side in ("input", "output") for part in ("shapes", "dtypes", "formats")),
 )
 _AI_CORES = ("aicore", "aivectorcore", "mixaic", "mixaiv", "aiv", "aic")
+_NO_OP = ("", "total", "grand total", "合计", "总计")  # a remark or a sum
 OFF_CORE = "It does not run on the AI Cores"
 
 
@@ -80,7 +81,7 @@ def _launches(profile: pd.DataFrame, origin: str) -> pd.DataFrame:
     table = profile.rename(columns=lambda name: _STANDARD.get(squashed(str(name)), column_name(name)))
     if table.columns.has_duplicates:
         raise TilekitError(f"{origin} gives {table.columns[table.columns.duplicated()][0]} twice. Remove one column.")
-    table = table[table["type"] != ""]  # a row with no op is a sum or a remark
+    table = table[~table["type"].str.lower().isin(_NO_OP)]
     if table.empty:
         raise TilekitError(f"The profile {origin} names no op in its Type column. Export it again.")
     wanted = re.compile(r"(task_)?duration.*|(ai[cv]_)?(mac|cube|vec|mte\d|fixpipe|scalar)_(time_)?us")

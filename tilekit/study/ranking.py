@@ -22,6 +22,7 @@ from tilekit.study.profiles import OFF_CORE, GivenOps
 if TYPE_CHECKING:
     import xarray as xr
 
+_TIMES = ("measured_us", "best_us", "low_us", "high_us")
 _TEXT = ("kernel", "op", "tiling", "evidence", "l2_state", "note", "reason")
 
 
@@ -44,7 +45,8 @@ def rank_profile(path: PathLike, chip: ChipLike, *, ops: GivenOps | None = None)
     xarray.Dataset
         Over ``rank``, one entry for each distinct call: ``kernel``, ``op``, ``count``, the median ``measured_us``,
         the predicted ``best_us`` with its ``tiling`` and ``evidence``, their ``ratio``, ``lost_us`` over all launches,
-        and a ``note`` on anything assumed. Skipped ops come last, with NaN and a ``reason``.
+        the prediction's interval ``low_us`` to ``high_us``, and a ``note`` on anything assumed.
+        Skipped ops come last, with NaN and a ``reason``.
         ``attrs["covered_share"]`` is the share of the time on the AI Cores that is in kernels with a prediction.
 
     Examples
@@ -65,7 +67,7 @@ def rank_profile(path: PathLike, chip: ChipLike, *, ops: GivenOps | None = None)
     found.sort(key=lambda each: (1, -each["total_us"]) if each["reason"] else (0, -each["lost_us"]))
     on_cores = sum(each["total_us"] for each in found if not each["reason"].startswith(OFF_CORE))
     covered = [each for each in found if not each["reason"]]
-    names = ("count", "measured_us", "best_us", "ratio", "lost_us", "total_us", *_TEXT)
+    names = ("count", *_TIMES, "ratio", "lost_us", "total_us", *_TEXT)
     return xr.Dataset(
         {name: ("rank", [each[name] for each in found], {"units": "µs"} if "_us" in name else {}) for name in names},
         coords={"rank": list(range(1, len(found) + 1))},
@@ -81,7 +83,7 @@ def rank_profile(path: PathLike, chip: ChipLike, *, ops: GivenOps | None = None)
 
 def _compared(row: Mapping[str, str], chip: Chip) -> dict[str, Any]:
     count = int(row["count"]) if row.get("count", "").isdecimal() else 1
-    found: dict[str, Any] = dict.fromkeys(_TEXT, "") | dict.fromkeys(("measured_us", "best_us"), math.nan)
+    found: dict[str, Any] = dict.fromkeys(_TEXT, "") | dict.fromkeys(_TIMES, math.nan)
     found |= {
         "kernel": row.get("kernel") or row["op"],
         "op": row.get("shapes") or row.get("args", ""),
@@ -93,6 +95,7 @@ def _compared(row: Mapping[str, str], chip: Chip) -> dict[str, Any]:
         plan = solve(case.op, case.setting)
         found |= {"op": case.op.name, "best_us": plan.time_us, "evidence": plan.evidence}
         found |= {"tiling": tiling_text(plan.tiling), "note": case.note, "chip": plan.chip.name}
+        found["low_us"], found["high_us"] = plan.interval_us
         found["l2_state"] = (row.get("l2_state") or "cold").lower()
     except TilekitError as error:
         found["reason"] = str(error)

@@ -56,12 +56,16 @@ def op_of(cells: Cells) -> Op:
             given = _argument(cells, parameters[parameter])
             if arguments.setdefault(parameter, given) != given:
                 raise TilekitError(f"The row gives {parameter} in a column and in args, and the two differ.")
+    if "kernel" in parameters and cells.raw("kernel", "?")[0] in "0123456789([":  # a pool's window, and no name
+        arguments.setdefault("kernel", _argument(cells, parameters["kernel"]))
     if name == "fused" and "inputs" not in arguments:
         arguments |= {"shapes": shapes_in(cells.text("shapes"), "shapes"), "dtype": cells.text("dtype")}
     elif name == "fused":
         cells.skip("dtype")  # each input has its own
     elif "shape" in parameters and "shape" not in arguments:
         arguments |= _from_shapes(cells, name)
+    elif "count" in parameters and "count" not in arguments:
+        arguments = _rows_and_indices(cells, next(iter(parameters))) | arguments
     elif "shapes" in parameters and "shapes" not in arguments:
         arguments["shapes"] = shapes_in(cells.text("shapes"), "shapes")
     elif name.startswith("matmul"):
@@ -157,11 +161,23 @@ def _from_shapes(cells: Cells, name: str) -> dict[str, Any]:
         if normed < 1 or math.prod(shape) % normed:
             raise TilekitError(f"A weight of shape {shapes[1]} does not span the last axes of {shape}.")
         return {"shape": (math.prod(shape) // normed, normed)}
-    if name == "conv2d" and len(shapes) > 1:
+    if name == "gather" and len(shapes) > 1:
+        return {"shape": shape, "index_shape": shapes[1]}
+    if name.startswith("conv") and len(shapes) > 1:
         return {"shape": shape, "weight": shapes[1]} | ({"bias": True} if any(shapes[2:]) else {})
     if "axis" in cells.unread() and (axis := cells.number("axis")) not in (-1, len(shape) - 1):
         raise TilekitError(f"{name} is modelled along the last axis only, and this one runs along axis {axis}.")
     return {"shape": shape}
+
+
+def _rows_and_indices(cells: Cells, table: str) -> dict[str, Any]:
+    shapes = shapes_in(cells.text("shapes"), "shapes") if "shapes" in cells else []
+    if len(shapes) < 2:
+        raise TilekitError(
+            "Give the shapes of the table and the indices, such as 32000x4096;128, or give count in args. "
+            "As a column, count is the number of launches."
+        )
+    return {table: shapes[0], "count": math.prod(shapes[1])}
 
 
 def _complete_matmul(cells: Cells, arguments: dict[str, Any]) -> None:

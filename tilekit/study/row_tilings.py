@@ -65,6 +65,8 @@ def _variant(cells: Cells, op: Op) -> dict[str, Any]:
         or "ub_buffers" in cells
         or not difflib.get_close_matches(squashed(label), variants, 1, 0.85)
     ):
+        is_published = "l0_buffers" in cells or "ub_buffers" in cells or label in ("", "default")
+        cells.notes += [f"{label:.40} is no variant of this op, so it is taken for a label."] * (not is_published)
         label = ""
     if not (written := squashed(cells.text("kernel_variant", label))):
         return {}

@@ -39,8 +39,8 @@ def validate(csv_path: Any, *, chip: ChipLike | None = None, ops: GivenOps | Non
     Parameters
     ----------
     csv_path : path, pandas.DataFrame, or list
-        A table like those of ``datasets/hardware``, as CSV or ``.xlsx``; a profile; a list of ``(plan, measured_us)``;
-        or a list of any of these.
+        A table like those of ``datasets/hardware``, as CSV or ``.xlsx``; a profile; a list of ``(plan, measured_us)``
+        or of rows as dicts; or a list of any of these.
     chip : Chip, name or path, optional
         For rows that name no chip. Rows of its architecture take its timing figures, so a chip from
         `calibrate` can be checked here.

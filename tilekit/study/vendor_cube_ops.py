@@ -15,6 +15,11 @@ _STATISTIC_LANES = 8  # FlashAttentionScore stores each row's maximum in a block
 _FULL_GROUP = 16  # with this many rows to a group on average, few groups are empty
 
 
+def _same_dtype(first: Operand, second: Operand, what: str) -> None:
+    if second.dtype not in ("", first.dtype):
+        raise TilekitError(f"It has {what} of {second.dtype} beside {first.dtype}, and tilekit's op takes one dtype.")
+
+
 def _product(a: Operand, b: Operand, out: Operand) -> tuple[dict[str, Any], str]:
     """No column gives the transposes, so they are those under which the shapes agree."""
     if min(len(each.plain_shape) for each in (a, b, out)) < 2:
@@ -41,6 +46,7 @@ def _product(a: Operand, b: Operand, out: Operand) -> tuple[dict[str, Any], str]
 
 def matmul(call: Call, bias_slot: int = 2) -> Restated:
     a, b, out = call.input(0), call.input(1), call.output()
+    _same_dtype(a, b, "a B")
     args, note = _product(a, b, out)
     batch, batch_a, batch_b = (math.prod(each.plain_shape[:-2]) for each in (out, a, b))
     if batch > batch_b == 1 and not args["trans_a"]:
@@ -57,7 +63,10 @@ def quant_matmul(call: Call) -> Restated:
     if a.dtype == "int8" and not call.input(5).shape and out.dtype != "bf16":  # FixPipe applies the scales
         return matmul(call, bias_slot=4)
     if a.dtype == "int8":
-        scheme, bias = {"scheme": "w8a8"}, call.input(4)
+        _same_dtype(a, b, "weights")
+        scheme, bias = {"scheme": "w8a8" if call.input(5).shape else "w8a8_static"}, call.input(4)
+    elif a.dtype not in ("float16", "bf16", "bfloat16") or b.dtype not in ("int8", "int4", "int32"):
+        raise TilekitError(f"A quantised matmul of {a.dtype} by {b.dtype} is not read. Give its op in ops=.")
     else:
         scheme, bias = {"scheme": "w8a16" if b.dtype == "int8" else "w4a16"}, call.input(6)
         if b.dtype == "int32":  # eight 4-bit weights to an element
@@ -83,6 +92,10 @@ def grouped_matmul(call: Call) -> Restated:
     args |= {"trans_b": sizes["trans_b"], "bias": bool(call.input(2).shape)}
     if weight.dtype == "int8":
         args["scheme"] = "w8a8" if x.dtype == "int8" else "w8a16"
+    elif weight.dtype == "int4" and x.dtype not in ("int8", "int4"):
+        args["scheme"] = "w4a16"
+    else:
+        _same_dtype(x, weight, "weights")
     even = "" if "rows" in call.given else "The groups are assumed to be even."
     return Restated("grouped_matmul", out.dtype, args, f"{even} {note}".strip())
 
@@ -131,6 +144,7 @@ def training_attention(call: Call) -> Restated:
 def inference_attention(call: Call) -> Restated:
     """A cache's shape is its capacity, so the length in use must be given."""
     q, k, v = map(call.input, range(3))
+    _same_dtype(q, k, "keys")
     is_fused = call.type.lower().startswith("fused")
     pages = call.input(14) if is_fused else Operand()
     if pages.shape or len(q.shape) != 4 or any(call.input(slot).shape for slot in (5, 6)):
