@@ -266,6 +266,11 @@ def test_a_hand_made_cube_tiling_is_judged_for_the_cases_dtype(dtype, legal):
     assert found.ok.item() == found.executed.item() == legal and ("R5" in found.problem.item()) != legal
 
 
+def test_a_hand_made_cube_tiling_of_4_bit_matrices_has_twice_the_room():
+    case = Case([((256, 512), "int4"), ((64, 512), "int4")], [((256, 64), "int32")])
+    assert commission(saving(baseM=256, baseN=64, baseK=512), "910B1", [case]).ok.item()
+
+
 def test_data_whose_size_was_never_set_is_flagged():
     def forgetful(context):
         raw = context.GetRawTilingData()

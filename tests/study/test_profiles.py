@@ -45,6 +45,11 @@ def test_a_profile_is_ranked_with_its_transposes_worked_out(tmp_path):
     assert ranked.attrs["l2_state"] == "in_model" and ranked.covered_share == 1
 
 
+def test_every_row_of_a_transformers_profile_is_predicted():  # the durations are made up
+    ranked = tk.rank_profile(Path(__file__).with_name("profile_known_ops.csv"), "910B2")
+    assert not any(ranked.reason.values) and ranked.covered_share == 1
+
+
 def test_a_row_of_totals_is_no_kernel(tmp_path):
     ranked = tk.rank_profile(saved(tmp_path, PROFILE + "Sum,Total,6670,,,,,,\n"), "910B1")
     assert ranked.covered_share == 1 and ranked.low_us[0] < ranked.best_us[0] < ranked.high_us[0]

@@ -87,7 +87,7 @@ def methods(result: Any) -> str:
         f"and L2 bandwidth, starting from a {' or '.join(dict.fromkeys(states))} L2. Its constants come from the "
         "vendor's documents and from a fit to timings that others have published."
     ]
-    if "method" in getattr(result.get("time_us"), "attrs", ()):
+    if "closed form" in getattr(result.get("time_us"), "attrs", {}).get("method", ""):
         sentences.append("These times are closed-form lower bounds on the scheduled time.")
     sentences += _interval(result)
     if "gap" in result:

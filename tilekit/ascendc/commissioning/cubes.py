@@ -9,8 +9,8 @@ from tilekit.ascendc.matmul import MultiCoreMatmulTiling
 from tilekit.ascendc.tilings import TCubeTiling
 from tilekit.errors import TilekitError
 
-_DTYPE_OF_BITS = {8: "int8", 16: "float16", 32: "float32"}
-_OPERAND_TYPES = "DT_FLOAT", "DT_FLOAT16", "DT_BF16", "DT_INT8"
+_DTYPE_OF_BITS = {4: "int4", 8: "int8", 16: "float16", 32: "float32"}
+_OPERAND_TYPES = "DT_FLOAT", "DT_FLOAT16", "DT_BF16", "DT_INT8", "DT_FLOAT8_E4M3FN", "DT_FLOAT8_E5M2"
 
 
 def broken_without_tiler(context: TilingContext, tiling: TCubeTiling) -> list[str]:
@@ -18,8 +18,10 @@ def broken_without_tiler(context: TilingContext, tiling: TCubeTiling) -> list[st
     inputs = [tensor for tensor in context.inputs if tensor]
     matrices = [tensor for tensor in inputs if len(tensor.GetOriginShape()) > 1] or inputs
     widths = {element_bits(tensor.dtype) for tensor in matrices if tensor.dtype.name in _OPERAND_TYPES}
+    if not widths:  # beside a wider matrix, a 4-bit one is widened first
+        widths = {4} if any(element_bits(tensor.dtype) == 4 for tensor in matrices) else {8, 16, 32}
     verdicts = []
-    for dtype in map(_DTYPE_OF_BITS.__getitem__, sorted(widths or _DTYPE_OF_BITS)):
+    for dtype in map(_DTYPE_OF_BITS.__getitem__, sorted(widths)):
         tiler = _tiler_of_shape(context, tiling)
         tiler.SetAType(TPosition.GM, CubeFormat.ND, dtype)
         tiler.SetBType(TPosition.GM, CubeFormat.ND, dtype)
