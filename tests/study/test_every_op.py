@@ -128,6 +128,12 @@ def test_the_shell_says_what_an_op_lacks(line, words, capsys):
     assert cli.main(["solve", *line.split()]) == 2 and words in capsys.readouterr().err
 
 
+def test_a_problem_beyond_the_chips_memory_blames_gm(capsys):
+    assert cli.main(["solve", "sort", "4096x1000000", "--dtype", "bf16"]) == 2
+    refusal = capsys.readouterr().err
+    assert "of GM" in refusal and "UB" not in refusal
+
+
 def test_the_shell_prints_under_a_chinese_locale():
     command = [sys.executable, "-m", "tilekit.cli", "solve", "relu", "64"]
     done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "gbk"}, capture_output=True, check=True)
