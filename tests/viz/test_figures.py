@@ -42,6 +42,12 @@ def test_reprs_keep_text_as_text(evil):
     assert "matmul_0" in model._repr_html_() and "matmul_0" in tk.solve(model, "910B1")._repr_html_()
 
 
+def test_an_account_that_does_not_add_up_says_that_addresses_are_shared():
+    for second, shared in (((1, 1), True), ((0, 1), False)):
+        buffers = [tk.Buffer(name, "UB", 640, "int8", live=live) for name, live in (("a", (0, 0)), ("b", second))]
+        assert ("1,280 B, but" in tk.fit(buffers, "910B1")._repr_html_()) == shared
+
+
 def test_the_split_covers_the_output_once():
     plan = tk.solve(tk.ops.matmul(100, 300, 64, "float16"), "310P3", fix={"base_m": 32, "base_n": 64})
     covered = np.zeros((100, 300), int)
@@ -66,6 +72,12 @@ def test_the_tiles_of_a_split_add_up_to_the_output(op, variant):
     figure = tk.plot.split(tk.solve(op, "910B1", fix={"variant": variant}))
     area = figure.layout.xaxis.range[1] * figure.layout.yaxis.range[0]
     assert sum(np.dot(trace.x, trace.width) for trace in figure.data) == area
+
+
+def test_the_split_of_a_convolution_is_its_own_and_not_that_of_its_layout_pass():
+    op = tk.ops.conv2d((1, 16, 8, 8), (32, 16, 1, 1), "float16")
+    tiles, *_ = tk.plot.split(tk.solve(op, "910B1", fix={"tile_out": 16, "tile_pixels": 32})).data
+    assert list(zip(tiles.width, tiles.x)) == [(16, 32)] * 4
 
 
 def test_rows_that_go_where_indices_say_have_no_split_and_count_only_themselves():

@@ -11,8 +11,8 @@ from typing import Any
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import ON_CHIP
 from tilekit.hardware.sizes import size_text
-from tilekit.kernel.expr import value
-from tilekit.kernel.ir import Loop
+from tilekit.kernel.expr import product, value
+from tilekit.kernel.ir import Loop, Stage
 from tilekit.lowering.allocate import Placement
 from tilekit.lowering.program import Program
 from tilekit.model.plan import ModelPlan
@@ -236,23 +236,36 @@ def _trips(loops: Sequence[Loop], values: dict[str, Any]) -> Iterator[None]:
         yield from _trips(loops[1:], values)
 
 
+def _last_store(plan: Plan) -> tuple[Program, Stage]:
+    """Where the result is stored. A last pass that only changes its layout or dtype has no tiling to show."""
+    tensors = plan._kernel.tensors
+    stores = {
+        stage.writes[0].name: (program, stage)
+        for program in plan._programs
+        for stage in program.stages
+        if stage.writes and stage.writes[0].name in tensors
+    }
+    outputs = [name for name in stores if tensors[name].role == "output"]
+    if not outputs:
+        raise TilekitError(f"{plan.op} stores no output, so there is no split to draw.")
+    program, _ = stores[outputs[-1]]
+    sources = [*{view.name for stage in program.stages for view in stage.reads if view.name in tensors}]
+    sizes = {value(product(tensors[name].part), program.values) for name in (*sources, outputs[-1])}
+    only_converts = len(sources) == len(sizes) == 1 and sources[0] in stores
+    return stores[sources[0] if only_converts else outputs[-1]]
+
+
 def stored_tiles(plan: Plan, limit: int = MAX_TILES) -> tuple[list[tuple[int, ...]], tuple[int, int, int], bool]:
     """The output as a stack of matrices, one above another.
 
     Gives its tiles as (core, top, left, height, width), its (matrices, rows, columns), and whether some are left out.
     """
     kernel = plan._kernel
-    outputs = {name for name, tensor in kernel.tensors.items() if tensor.role == "output"}
-    stores = [
-        (each, stage) for each in plan._programs for stage in each.stages if outputs & {v.name for v in stage.writes}
-    ]
-    if not stores:
-        raise TilekitError(f"{plan.op} stores no output, so there is no split to draw.")
-    running, last = stores[-1]
+    running, last = _last_store(plan)
     output = last.writes[0]
     if output.indirect:
         raise TilekitError(f"{plan.op} stores rows where its indices say, so there is no split to draw.")
-    stages = [stage for each, stage in stores if each is running and stage.writes[0].name == output.name]
+    stages = [stage for stage in running.stages if output.name in {view.name for view in stage.writes[:1]}]
     program = Program(kernel, running.number, running.values)
     *leading, rows, columns = (value(size, program.values) for size in (1, *output.shape))
     tiles: list[tuple[int, ...]] = []

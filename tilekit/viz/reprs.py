@@ -72,11 +72,13 @@ def _memories(buffers: Sequence[Placement], room: Mapping[str, int], budget: Map
     rows = []
     for memory, size in peaks(buffers).items():
         if size:
-            parts = ", ".join(
-                f"{each.name} {each.copies} × {each.bytes:,}" for each in buffers if each.memory == memory
-            )
+            own = [each for each in buffers if each.memory == memory]
+            parts = ", ".join(f"{each.name} {each.copies} × {each.bytes:,}" for each in own)
+            if (total := sum(each.total for each in own)) > size:
+                parts += f". They make {total:,} B, but those that are never live together share addresses."
+            use = paragraph(f"{size:,} of {room[memory]:,} B ({budget[memory]})", style="white-space:nowrap;margin:0")
             bar = _bar(size / max(room[memory], 1), MEMORY_COLOURS[memory])
-            rows.append([bold(memory), bar, f"{size:,} of {room[memory]:,} B ({budget[memory]})", parts])
+            rows.append([bold(memory), bar, use, parts])
     return table(["memory", "", "use", "buffers (copies × bytes)"], rows)
 
 

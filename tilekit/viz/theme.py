@@ -57,6 +57,7 @@ _TEMPLATE = {
             "itemwidth": 36,
         },
         "title": {"x": 0.01, "xanchor": "left", "y": 1, "yref": "container", "yanchor": "top", "pad": {"t": 18}},
+        "coloraxis": {"colorbar": {"title": {"font": {"size": 13}}}},
         "hoverlabel": {"namelength": -1},
     },
 }

@@ -54,10 +54,11 @@ def _output(plan: Plan) -> str:
 
 
 def _on_chip(buffers: Sequence[Placement]) -> str:
+    tiles = [each for each in buffers if (len(each.shape), each.dtype) != (1, "uint8")]  # raw space has no shape
     shown = [
         (each, math.prod(each.shape[:-1]), math.prod(each.shape[-1:]))
         for memory in ON_CHIP
-        for each in sorted((b for b in buffers if b.memory == memory), key=lambda b: -b.bytes)[:_MAX_BUFFERS]
+        for each in sorted((b for b in tiles if b.memory == memory), key=lambda b: -b.bytes)[:_MAX_BUFFERS]
     ]
     scale = min(
         (min(_TILE_HEIGHT / max(rows, 1), _TILE_WIDTH / max(columns, 1)) for _, rows, columns in shown), default=1

@@ -180,7 +180,8 @@ class Tuner(View):
         replace_children(self._compared, map(line, self._pins))
 
     def _pin(self) -> None:
-        if self.plan is not None and not any(pin.plan == self.plan for pin in self._pins):
+        pinned = [(pin.problem, pin.plan.chip, pin.plan.tiling) for pin in self._pins]
+        if self.plan is not None and (self._problem, self.plan.chip, self.plan.tiling) not in pinned:
             self._pins.append(_Pin(max((pin.number for pin in self._pins), default=0) + 1, self.plan, self._problem))
             self._draw_comparison()
 
