@@ -174,6 +174,42 @@ def test_run_refuses_a_tensor_that_the_kernel_was_not_made_for(folder):
     assert run(x.T).equal(x.T.relu())
 
 
+OWN_KERNEL = """
+import triton.language as tl
+
+@triton.jit
+def doubled(x_ptr, y_ptr, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y_ptr + places, 2 * tl.load(x_ptr + places, mask=places < 5000), mask=places < 5000)
+"""
+
+
+def test_a_short_list_drives_a_users_kernel_and_ours(tmp_path, monkeypatch):
+    plans, x = tk.solve(tk.ops.relu(5000, "float32"), "910B1", best=3), noise(5000, "float32")
+    source, given = (
+        tk.export(plans, "triton_configs", parameters={"BLOCK": "tile_len"}),
+        interpreter.as_tensor(x, "float32"),
+    )
+    own = interpreter.imported(source + OWN_KERNEL, tmp_path)
+    assert {config.kwargs["BLOCK"] for config in own.CONFIGS} == {plan.tiling["tile_len"] for plan in plans}
+    for config in own.CONFIGS:
+        own.doubled[(-(-5000 // config.kwargs["BLOCK"]),)](given, y := given * 0, **config.kwargs)
+        assert y.equal(2 * given)
+
+    ours = interpreter.imported(tk.export(plans, "triton"), tmp_path)
+    assert all(run(given).equal(given.relu()) for run in (ours.run, ours.run_1, ours.run_2, ours.run_3))
+
+    def timed(call):
+        if call.func is ours.run_1:
+            raise ours.triton.TritonError("UB overflow")
+        return 1 if call.func is ours.run_3 else 2
+
+    monkeypatch.setattr(ours, "INTERPRETED", False)
+    monkeypatch.setattr(ours.triton.testing, "do_bench", timed)
+    with pytest.warns(UserWarning, match="run_1 is left out"):
+        assert ours.run(given).equal(given.relu()) and list(ours.FASTEST.values()) == [ours.run_3]
+
+
 def test_production_sizes_get_through_the_compilers_front_end(folder):
     experts = tk.ops.grouped_matmul([3, 0, 40, 9] * 64, 2048, 7168, "bfloat16")
     decode = tk.ops.attention(4, 32, 1, 4000, 128, "bfloat16", kv_heads=8)

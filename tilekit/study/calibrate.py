@@ -89,6 +89,8 @@ def timed_kernels(rows: Sequence[Mapping[str, str]], chip: Chip) -> tuple[dict[i
     timed, skipped = {}, {}
     for number, row in enumerate(tqdm(rows, desc="calibrate", unit="row", delay=2, leave=False)):
         try:
+            if row.get("timing") == "interpreter":
+                raise TilekitError("It was timed in Triton's CPU interpreter. Run measure.py on a device.")
             case, measured = case_of(row, chip), positive(row, "duration_us")
             if case.setting.chip.arch != chip.arch:
                 raise TilekitError(f"It ran on {case.setting.chip}, which has another architecture.")

@@ -27,9 +27,9 @@ class Launch(NamedTuple):
     merged: set[str]
 
 
-def launch_of(program: Program, name: str, tensors: Mapping[str, str], reserved: Iterable[str]) -> Launch:
+def launch_of(program: Program, stem: str, tensors: Mapping[str, str], reserved: Iterable[str]) -> Launch:
     """`tensors` has the name of each tensor in the source, and `reserved` the names that the module uses."""
-    nest, merged = triton_nest(program)
+    name, (nest, merged) = f"{stem}_kernel", triton_nest(program)
     names = Names([*reserved, *_LOCALS, *(f"{word}_ptr" for word in tensors.values())])
     writer = StageWriter(nest, tensors, names, keys.notes_on_loops(program))
     once, job = writer.lines()
@@ -48,7 +48,7 @@ def launch_of(program: Program, name: str, tensors: Mapping[str, str], reserved:
     for word, (shape, dtype) in writer.scratch.items():
         stored = dtypes.in_torch("int8" if dtype in dtypes.AS_BYTES else dtype)
         given[f"{word}_ptr"] = f"torch.empty({(program.cores, *shape)}, dtype={stored}, device=device)"
-    stem, constants = name.removesuffix("_kernel").upper(), []
+    stem, constants = stem.upper(), []
     if jobs.table:
         *grids, banded, band, diagonal = jobs.table
         listed = "".join(f"{INDENT}{grid},\n".replace("\n", f"\n{INDENT}").removesuffix(INDENT) for grid in grids)

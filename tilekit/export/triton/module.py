@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tilekit.errors import TilekitError
-from tilekit.export.comments import comment, prediction
+from tilekit.export.comments import check_one_problem, comment, prediction
 from tilekit.export.triton import dtypes, keys
 from tilekit.export.triton.kernels import Launch, launch_of
 from tilekit.export.triton.memory import INT32_ELEMENTS
@@ -19,29 +19,46 @@ from tilekit.sim.plan import Plan
 
 _PARTS = Path(__file__).with_name("helpers.py.in").read_text(encoding="utf-8").strip().split("\n\n\n")
 _HELPERS = {re.findall(r"^(?:def )?(\w+)[( ]", part, re.MULTILINE)[0]: part for part in _PARTS}
-_STANDARD = ("functools", "itertools", "math", "os")
+_STANDARD = ("functools", "itertools", "math", "os", "warnings")
 _RESERVED = (*_HELPERS, *_STANDARD, "torch", "triton", "tl", "run", "device", "round_", "INTERPRETED")
+_CAUTION = (
+    "The prediction is for the plan, not for what the compiler makes of these kernels. The compiler also places the "
+    "buffers, so blocks that fit in the plan may overflow there: solve again with a smaller budget if it says so."
+)
+_RUN_FASTEST = '''def run(*tensors):
+    """The first call times each plan on the device. It and later calls use the fastest."""
+    return fastest(({}), tensors)(*tensors)'''
 
 
-def source(plan: Plan) -> str:
-    """The module."""
-    kernel, names = plan._kernel, Names(_RESERVED)
-    running = programs(kernel, plan._setting.values(kernel) | plan._numbers)
-    tensors = {name: names.new(name, "{}_ptr") for name in kernel.tensors}
-    stem = plan.op.name.partition("(")[0]
-    kernels = [names.new(stem + f"_phase{n}" * (len(running) > 1), "{}_kernel") for n in range(1, len(running) + 1)]
-    functions = [f"{name}_kernel" for name in kernels]
-    _check_sizes(plan)
-    launches = [
-        launch_of(program, name, tensors, [*_RESERVED, *functions]) for program, name in zip(running, functions)
-    ]
-    decided = keys.left_to_the_compiler(running, set().union(*(launch.merged for launch in launches)))
-    own = [*(launch.source for launch in launches), "\n".join(_run(plan, tensors, launches))]
-    constants = [constant for launch in launches for constant in launch.constants]
-    helpers = _helpers_for("\n".join(own))
+def source(plans: Sequence[Plan]) -> str:
+    """The module. With several plans, each has a function of its own, and ``run`` calls the fastest."""
+    check_one_problem(plans)
+    several, names = len(plans) > 1, Names([*_RESERVED, *(f"run_{number + 1}" for number in range(len(plans)))])
+    tensors = {
+        name: names.new(name, "{}_ptr") for name in dict.fromkeys(n for plan in plans for n in plan._kernel.tensors)
+    }
+    header, constants, functions = list[str](), list[str](), list[str]()
+    for number, plan in enumerate(plans, 1):
+        _check_sizes(plan)
+        running = programs(plan._kernel, plan._setting.values(plan._kernel) | plan._numbers)
+        stem = names.new(plan.op.name.partition("(")[0][:20] + f"_{number}" * several + "_kernel").removesuffix(
+            "_kernel"
+        )
+        launches = [
+            launch_of(program, stem + f"_phase{phase}" * (len(running) > 1), tensors, _RESERVED)
+            for phase, program in enumerate(running, 1)
+        ]
+        decided = keys.left_to_the_compiler(running, set().union(*(launch.merged for launch in launches)))
+        header += _about_plan(plan, f"run_{number}" if several else "The plan", decided)
+        constants += [constant for launch in launches for constant in launch.constants]
+        functions += [launch.source for launch in launches]
+        functions.append("\n".join(_run(f"run_{number}" if several else "run", plan, tensors, launches)))
+    if several:
+        functions.append(_RUN_FASTEST.format(", ".join(f"run_{number + 1}" for number in range(len(plans)))))
+    helpers = _helpers_for("\n".join(functions))
     opening = [
-        '"""Triton-Ascend kernels for one plan, written by tilekit. Call ``run``."""\n',
-        *(comment(paragraph, "# ") or "#" for paragraph in _header(plan, decided)),
+        '"""Triton-Ascend kernels, written by tilekit. Call ``run``."""\n',
+        *(comment(paragraph, "# ") or "#" for paragraph in (*header, _CAUTION)),
         "",
         *(f"import {name}" for name in _STANDARD if name == "os" or f"{name}." in "".join(helpers)),
         "\nimport torch\nimport triton\nimport triton.language as tl\n",
@@ -49,7 +66,7 @@ def source(plan: Plan) -> str:
         *(helper for helper in helpers if "def " not in helper),
         *constants,
     ]
-    return "\n\n\n".join(["\n".join(opening), *(helper for helper in helpers if "def " in helper), *own]) + "\n"
+    return "\n\n\n".join(["\n".join(opening), *(helper for helper in helpers if "def " in helper), *functions]) + "\n"
 
 
 def _check_sizes(plan: Plan) -> None:
@@ -62,23 +79,19 @@ def _check_sizes(plan: Plan) -> None:
                 )
 
 
-def _header(plan: Plan, decided: Sequence[str]) -> Iterator[str]:
+def _about_plan(plan: Plan, title: str, decided: Sequence[str]) -> Iterator[str]:
     def listed(names: Sequence[str]) -> str:
         return ", ".join(f"{key}={plan.tiling[key]}" for key in names) or "none"
 
     low, high = plan.interval_us
-    yield f"The plan: {plan.op.name} on {plan.chip}."
+    yield f"{title}: {plan.op.name} on {plan.chip}."
+    yield f"Time: {prediction(plan)}, with a 90% interval of {low:,.2f} to {high:,.2f} us."
     yield f"Keys that the kernels keep: {listed([key for key in plan.tiling if key not in decided])}."
     yield f"Keys that Triton's compiler decides for itself, given the options below: {listed(decided)}."
-    yield ""
-    yield (
-        f"The prediction is for the plan, not for what the compiler makes of these kernels: {prediction(plan)}, "
-        f"with a 90% interval of {low:,.2f} to {high:,.2f} us. The compiler also places the buffers, so blocks that "
-        "fit in the plan may overflow there: solve again with a smaller budget if it says so."
-    )
     tensors = plan._kernel.tensors.values()
     if any(tensor.layout == "NZ" or tensor.page != 0 or tensor.dtype == "int4" for tensor in tensors):
         yield "The plan has tensors in NZ order, in pages or of 4 bits. Here all are row-major, in whole bytes."
+    yield ""
 
 
 def _helpers_for(text: str) -> list[str]:
@@ -90,7 +103,7 @@ def _helpers_for(text: str) -> list[str]:
     return [part for name, part in _HELPERS.items() if name in used]
 
 
-def _run(plan: Plan, names: Mapping[str, str], launches: Sequence[Launch]) -> Iterator[str]:
+def _run(function: str, plan: Plan, names: Mapping[str, str], launches: Sequence[Launch]) -> Iterator[str]:
     def sizes(terms: Sequence) -> tuple[int, ...]:
         return tuple(value(term, plan._numbers) for term in terms)
 
@@ -102,7 +115,7 @@ def _run(plan: Plan, names: Mapping[str, str], launches: Sequence[Launch]) -> It
     inputs, outputs = ([tensor for tensor in tensors if tensor.role == role] for role in ("input", "output"))
     read = {name for launch in launches for name in launch.nest.uses}
     in_place = [names[tensor.updates] for tensor in outputs if tensor.updates and tensor.updates not in read]
-    yield from wrapped("def run(", [names[tensor.name] for tensor in inputs], "):", 0)
+    yield from wrapped(f"def {function}(", [names[tensor.name] for tensor in inputs], "):", 0)
     changes = f" It changes {' and '.join(in_place)} in place." * bool(in_place)
     body = [f'"""Returns {", ".join(names[tensor.name] for tensor in outputs)}, on the inputs\' device.{changes}"""']
     for tensor in inputs:
