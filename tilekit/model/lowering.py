@@ -20,6 +20,7 @@ from tilekit.model.node import Node
 from tilekit.model.plan import ModelPlan
 from tilekit.model.recognise import recognised
 from tilekit.model.residency import Residency
+from tilekit.model.rules.chains import VECTOR_OPS
 from tilekit.model.steps import Graph, Step, feed
 from tilekit.model.work import arithmetic_us
 from tilekit.sim.setting import Setting
@@ -115,7 +116,7 @@ class _Lowering:
                 if len(options := self.options(node, may_fuse)) == 1:
                     least += self.least_cost(options[0], may_fuse, counted)
         read = sum(math.prod(each.shape) * itemsize(graph.nodes[each.node].dtype) for each in step.feeds.values())
-        moved = root.bytes + read if step.op else 0
+        moved = root.bytes + read if step.op and root.op in ("matmul", *VECTOR_OPS) else 0  # others may read a part
         if self.solver.objective == "traffic":
             return least + moved
         multiplying_us = arithmetic_us(root, graph.args(root), chip) if root.op == "matmul" else 0

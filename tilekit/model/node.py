@@ -38,6 +38,7 @@ from tilekit.hardware.dtypes import dtype_name, itemsize
 
 Shape = tuple[int, ...]
 VIEWS = ("reshape", "transpose", "broadcast")
+WINDOWED = ("conv", "max_pool", "avg_pool")
 COLLECTIVES = ("all_reduce", "all_gather", "all_to_all")
 MAX_RANK = 16
 

@@ -12,12 +12,17 @@ from tilekit.errors import TilekitError, whole
 from tilekit.hardware.chip import ON_CHIP, PIPES
 from tilekit.kernel.formula import convert
 from tilekit.model import summary
+from tilekit.model.launches import Launch
 from tilekit.model.meaning import ancestry, evaluate
+from tilekit.model.model import Model
 from tilekit.model.plan import ModelPlan
+from tilekit.model.rules.products import grouped_op
+from tilekit.model.steps import GROUP_ENDS, op_inputs
 from tilekit.sim import execute as executing
 from tilekit.sim import results
 from tilekit.sim import timeline as events
 from tilekit.sim.plan import Plan
+from tilekit.solvers.solve import solve
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -145,6 +150,17 @@ def timeline(plan: ModelPlan, cores: Iterable[int] | None) -> xr.Dataset:
     return xr.Dataset(variables, attrs=provenance(plan) | {"time_us": plan.time_us})
 
 
+def _for_routing(launch: Launch, model: Model, fed: Mapping[str, np.ndarray]) -> Plan:
+    """A grouped matmul for the rows that the groups really have. The plan's own is for those that it assumed."""
+    root, rows = model._nodes[launch.root], np.diff(fed[GROUP_ENDS], prepend=0).tolist()
+    if min(rows) < 0 or sum(rows) != root.shape[0]:
+        raise TilekitError(
+            f"The groups of {launch.name} must cover its {root.shape[0]} rows in order. Check the routing."
+        )
+    assert launch.plan is not None
+    return solve(grouped_op(root, [model._nodes[name] for name in root.args], rows), launch.plan._setting)
+
+
 def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) -> xr.Dataset:
     import xarray as xr
 
@@ -167,7 +183,8 @@ def execute(plan: ModelPlan, inputs: Sequence[Any], named: Mapping[str, Any]) ->
             fed = {
                 name: np.broadcast_to(x, f.spread).reshape(f.shape) for (name, f), x in zip(each.feeds.items(), arrays)
             }
-            given_back = executing.execute(each.plan, (), fed)
+            kernel = _for_routing(each, model, fed) if GROUP_ENDS in fed else each.plan
+            given_back = executing.execute(kernel, (), {name: fed[name] for name in op_inputs(each.feeds)})
             made = {
                 each.gives.get(str(name), each.root): x.values
                 for name, x in given_back.items()

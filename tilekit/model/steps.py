@@ -11,7 +11,7 @@ from tilekit.model.builder import Builder
 from tilekit.model.indexing import Follower
 from tilekit.model.meaning import ancestry
 from tilekit.model.model import Model
-from tilekit.model.node import Node, Shape
+from tilekit.model.node import WINDOWED, Node, Shape
 from tilekit.model.work import multiply_adds, run_bytes
 
 GROUP_ENDS = "group ends"
@@ -97,6 +97,10 @@ class Graph(Follower):
         if node.op not in ("transpose", "slice", "broadcast"):
             return node.op == "reshape"
         source = self.nodes[node.args[0]]
+        if node.op == "transpose" and node.name in self.users:  # the cube has its own layout, whichever the source had
+            readers = self.readers(node)
+            if self.stored(source.name).op in WINDOWED or (readers and all(each.op in WINDOWED for each in readers)):
+                return True
         return source.op != "scalar" and run_bytes(node, source) >= min(SHORTEST_RUN, node.bytes)
 
     def in_place(self, node: Node) -> bool:

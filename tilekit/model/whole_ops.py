@@ -126,22 +126,6 @@ def _slid(x: Node, kernel: Sequence[int], strides: Sequence[int], pads: Pads, di
     return [(size + sum(ends) - gap * (taps - 1) - 1) // step + 1 for size, taps, step, ends, gap in axes]
 
 
-def _evened(
-    b: Builder,
-    x: Node,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    pads: Pads,
-    dilations: Sequence[int],
-    value: float,
-) -> tuple[Node, Pads]:
-    """Kernels pad both ends alike, so other padding is an op of its own, unless no window tells the difference."""
-    even = tuple((low, low) for low, _ in pads)
-    if _slid(x, kernel, strides, even, dilations) == _slid(x, kernel, strides, pads, dilations):
-        return x, even
-    return pad(b, x, [(0, 0), (0, 0), *pads], value), ((0, 0),) * len(pads)
-
-
 def conv(
     b: Builder,
     x: Node,
@@ -156,22 +140,19 @@ def conv(
     if x.shape[1] != weight.shape[1] * groups:
         message = f"Cannot convolve {x.shape} with {weight.shape} in {groups} groups: the channels differ."
         raise SizeMismatch(message, x.shape[1], weight.shape[1] * groups)
-    if x.op == "pad" and x.detail[1] == 0 and x.detail[0][:2] == ((0, 0), (0, 0)):
-        pads = [(low + more[0], high + more[1]) for (low, high), more in zip(pads, x.detail[0][2:])]
-        x = b.nodes[x.args[0]]
-    x, pads = _evened(b, x, weight.shape[2:], strides, pads, dilations, 0)
     shape = (x.shape[0], weight.shape[0], *_slid(x, weight.shape[2:], strides, pads, dilations))
     args = [x, weight, *([bias] if bias else [])]
-    return b.add("conv", args, shape, dtype or x.dtype, (tuple(strides), pads, tuple(dilations), groups))
+    return b.add(
+        "conv", args, shape, dtype or x.dtype, (tuple(strides), tuple(map(tuple, pads)), tuple(dilations), groups)
+    )
 
 
 def pool(
     b: Builder, op: str, x: Node, kernel: Sequence[int], strides: Sequence[int], pads: Pads, dilations: Sequence[int]
 ) -> Node:
     """A "max_pool" or an "avg_pool"."""
-    x, pads = _evened(b, x, kernel, strides, pads, dilations, -math.inf if op == "max_pool" else 0)
     shape = (*x.shape[:2], *_slid(x, kernel, strides, pads, dilations))
-    return b.add(op, [x], shape, x.dtype, (tuple(strides), pads, tuple(dilations), tuple(kernel)))
+    return b.add(op, [x], shape, x.dtype, (tuple(strides), tuple(map(tuple, pads)), tuple(dilations), tuple(kernel)))
 
 
 def embedding(b: Builder, table: Node, indices: Node) -> Node:

@@ -14,6 +14,7 @@ from tilekit.model.meaning import REDUCERS, ancestry
 from tilekit.model.mlir.ir import Affine
 from tilekit.model.mlir.named import Body, Maps
 from tilekit.model.mlir.scalars import ceil_divide
+from tilekit.model.mlir.windows import windowed
 from tilekit.model.node import Node, is_float
 
 MAX_FOLD_STEPS = 2**24
@@ -60,6 +61,8 @@ class Nest:
     def results(self, body: Body, count: int) -> list[Node]:
         """The values of the last `count` operands after the loops."""
         b, every = self.b, range(len(self.sizes))
+        if (len(self.operands), count) == (3, 1) and (slid := self._windowed(body)):
+            return [slid]
         args = [self._laid_out(x, indices) for x, indices in zip(self.operands, self.maps)]
         targets = list(zip(self.operands[-count:], self.maps[-count:]))
         for target, indices in targets:
@@ -80,31 +83,54 @@ class Nest:
             results.append(b.arrange(b.broadcast(value, kept), every, labels))
         return results
 
+    def _kind(self, body: Body) -> str | None:
+        """ "product" if the body adds up its two inputs' products, or else the op that combines its first inputs."""
+        b = self.b
+        *probes, carry = (b.add("empty", (), (), each.dtype) for each in self.operands)
+        (result,) = body([*probes, carry])
+        terms = [b.nodes[name] for name in result.args if name != carry.name]
+        if len(terms) != 1 or len(result.args) != 2:
+            return None
+        if terms[0] is probes[0]:
+            return result.op
+        factors = {each.args[0] if each.op == "cast" else each.name for each in map(b.nodes.__getitem__, terms[0].args)}
+        return (
+            "product"
+            if (result.op, terms[0].op, factors) == ("add", "multiply", {each.name for each in probes})
+            else None
+        )
+
+    def _windowed(self, body: Body) -> Node | None:
+        b, (image, taps, start) = self.b, self.operands
+        if all(isinstance(index, int) or index[0] == "constant" for index in self.maps[0]):
+            return None
+        kind = self._kind(body)
+        if kind != "product" and (kind not in ("maximum", "add") or not is_float(start.dtype)):
+            return None
+        result = windowed(b, kind, image, taps, self.maps, self.sizes, start.dtype)
+        combine = "add" if kind == "product" else kind
+        return result if not result or _is_neutral(b.unbroadcast(start), combine) else b.map(combine, [result, start])
+
     def _product(self, body: Body, args: list[Node], axes: tuple[int, ...]) -> Node | None:
         """The result if the op is a matmul, at the full size of its operands, even where they repeat a value."""
         b, every = self.b, range(len(self.sizes))
         spans = [[loop for loop in every if _mentions(indices, loop)] for indices in self.maps[:2]]
         if not all(set(axes) <= set(span) for span in spans):
             return None
-        *probes, carry = (b.add("empty", (), (), arg.dtype) for arg in args)
-        (result,) = body([*probes, carry])
-        terms = [b.nodes[name] for name in result.args if name != carry.name]
-        if result.op != "add" or len(terms) != 1 or terms[0].op != "multiply":
+        if self._kind(body) != "product":
             return None
-        factors = [b.nodes[name] for name in terms[0].args]
-        if {each.args[0] if each.op == "cast" else each.name for each in factors} != {each.name for each in probes}:
-            return None
+        dtype = args[2].dtype
         full = []
         for arg, operand, indices, span, other in zip(args, self.operands, self.maps, spans, spans[::-1]):
             if arg.op == "scalar":
                 arg = self._laid_out(b.weight(np.broadcast_to(convert(arg.detail, arg.dtype), operand.shape)), indices)
             batch = set(other) - set(axes)  # one matrix may serve a whole batch
             shape = tuple(self.sizes[loop] if loop in span and loop not in batch else 1 for loop in every)
-            full.append(b.broadcast(b.cast(arg, result.dtype), common_shape([arg.shape, shape])))
+            full.append(b.broadcast(b.cast(arg, dtype), common_shape([arg.shape, shape])))
         if spans[0] == spans[1]:  # dot products, which the vector cores take
             total = b.reduce("add", b.broadcast(b.map("multiply", full), self.sizes), axes)
         else:
-            total = b.contract(full[0], full[1], axes, result.dtype)
+            total = b.contract(full[0], full[1], axes, dtype)
         self.reductions.append(total)
         return total if _is_neutral(args[2], "add") else b.map("add", [total, args[2]])
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from tilekit.model.meaning import ELEMENTWISE
 from tilekit.model.model import Model
-from tilekit.model.recognise import convolutions, gates, lookups, norms, quantised, rotary, scores
+from tilekit.model.node import WINDOWED
+from tilekit.model.recognise import arithmetic, convolutions, gates, layouts, lookups, norms, quantised, rotary, scores
 from tilekit.model.recognise.rewriting import Matcher, rewritten
 
+_PADDING: dict[str, list[Matcher]] = {"update": [lookups.padding]}
+_LAYOUTS: dict[str, list[Matcher]] = {op: [layouts.sunk] for op in (*ELEMENTWISE, "cast", "pad")}
+_LAYOUTS["transpose"] = [layouts.merged]
 _MATCHERS: dict[str, list[Matcher]] = {
     "multiply": [norms.normalisation, norms.affine, gates.swiglu, convolutions.per_channel],
     "divide": [norms.normalisation, gates.swiglu, convolutions.per_channel],
@@ -15,12 +20,17 @@ _MATCHERS: dict[str, list[Matcher]] = {
     "concat": [rotary.halves_joined],
     "softmax": [scores.masks_added],
     "matmul": [quantised.matmul],
-    "conv": [quantised.conv],
-    "update": [lookups.padding],
+    "conv": [convolutions.padded, quantised.conv],
+    "scatter": [lookups.scatter],
+    "floor_divide": [arithmetic.by_power_of_two],
+    "remainder": [arithmetic.by_power_of_two],
     "gather": [lookups.gather],
 }
 
 
 def recognised(model: Model) -> Model:
     """The same function, with softmax, norms, RoPE, SwiGLU, quantised products and the like each as one node."""
-    return rewritten(model.raised(), _MATCHERS)
+    model = rewritten(model.raised(), _PADDING)
+    if any(node.op in WINDOWED for node in model._nodes.values()):
+        model = rewritten(model, _LAYOUTS)
+    return rewritten(model, _MATCHERS)

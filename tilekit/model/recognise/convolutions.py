@@ -1,9 +1,20 @@
-"""Folds what follows a convolution channel by channel, such as a batch norm, into its weights and bias."""
+"""Folds into a convolution the padding before it, and what follows it channel by channel, such as a batch norm."""
 
 from __future__ import annotations
 
+from tilekit.model import whole_ops
 from tilekit.model.node import Node, is_float
 from tilekit.model.recognise.rewriting import Rewriter
+
+
+def padded(b: Rewriter, root: Node) -> Node | None:
+    (x, weight, *bias), (strides, pads, dilations, groups) = b.args(root), root.detail
+    if x.op != "pad" or x.detail[1] != 0 or x.detail[0][:2] != ((0, 0), (0, 0)) or not is_float(x.dtype):
+        return None
+    pads = [(low + more[0], high + more[1]) for (low, high), more in zip(pads, x.detail[0][2:])]
+    return whole_ops.conv(
+        b, b.args(x)[0], weight, bias[0] if bias else None, strides, pads, dilations, groups, root.dtype
+    )
 
 
 def per_channel(b: Rewriter, root: Node) -> Node | None:

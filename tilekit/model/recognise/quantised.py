@@ -40,13 +40,20 @@ def _quantised(b: Rewriter, node: Node) -> _Quantised | None:
         if zero is None:
             return None
     if values.dtype == "uint8":
-        shift = b.scalar(128, "int32")
+        shift = b.scalar(8 if _is_packed(b, values) else 128, "int32")
         values = b.remembered.setdefault(
             ("int8", values.name), b.cast(b.map("subtract", [b.cast(values, "int32"), shift]), "int8")
         )
         zero = b.map("subtract", [zero or b.scalar(0, "int32"), shift])
     is_zero = zero is None or ((known := b.value(zero)) is not None and not known.any())
     return _Quantised(values, None if is_zero else zero, None)
+
+
+def _is_packed(b: Rewriter, values: Node) -> bool:
+    """Whether they come from a 4-bit weight."""
+    while values.op in ("reshape", "transpose", "cast", "subtract"):
+        values = b.args(values)[0]
+    return (values.op, values.detail) == ("weight", 4)
 
 
 def _whole_numbers(b: Rewriter, zero: Node) -> Node | None:
@@ -91,16 +98,46 @@ def _total(b: Rewriter, values: Node, axes: Iterable[int]) -> Node:
     return b.reduce("add", b.cast(values, "int32"), axes)
 
 
+def _by_group(b: Rewriter, part: Node, k: int, n: int) -> Node | None:
+    """A scale or a zero as [groups, n], where each group of rows of a [k, n] weight shares one."""
+    while part.op == "cast":
+        part = b.args(part)[0]
+    if part.size == 1 or part.shape[-2] == 1:
+        return b.broadcast(b.reshape(part, (1, part.size)), (1, n))
+    spread = b.args(part)[0] if part.op == "reshape" else part
+    source = b.unbroadcast(spread)
+    return b.reshape(source, (source.shape[0], n)) if source.shape[1:] == (1, n) and spread.size == k * n else None
+
+
+def _weights_only(b: Rewriter, root: Node, right: _Quantised) -> Node | None:
+    """Zero points take a second, thin product: each group's sum of x, times what they take away."""
+    x, (k, n) = b.args(root)[0], right.values.shape[-2:]
+    if not right.scale or right.values.size != k * n or x.dtype != root.dtype or not b.is_constant(right.values):
+        return None
+    if not (scale := _by_group(b, right.scale, k, n)):
+        return None
+    groups, scheme = scale.shape[0], "w4a16" if _is_packed(b, right.values) else "w8a16"
+    stored = b.cast(scale if groups > 1 else b.reshape(scale, (n,)), "float32")
+    y = whole_ops.quant_matmul(b, x, b.reshape(right.values, (k, n)), stored, None, scheme, root.dtype)
+    if not right.zero:
+        return b.reshape(y, root.shape)
+    if (zeros := b.value(right.zero)) is None:
+        return None
+    zeros = np.broadcast_to(zeros, right.values.shape).reshape(groups, k // groups, n)
+    if (zeros != zeros[:, :1]).any():
+        return None
+    offsets = b.map("multiply", [b.weight(zeros[:, 0].astype(np.float32)), b.cast(scale, "float32")])
+    sums = b.reduce("add", b.cast(b.reshape(x, (x.size // k, groups, k // groups)), "float32"), [2])
+    taken = b.matmul(b.reshape(sums, (x.size // k, groups)), offsets, "float32")
+    return b.map("subtract", [b.reshape(y, root.shape), b.reshape(taken, root.shape)], root.dtype)
+
+
 def matmul(b: Rewriter, root: Node) -> Node | None:
     (x, weight), rank = b.args(root), len(root.shape)
-    if not (right := _quantised(b, weight)) or not _is_even(right, [-2]):
+    if not (right := _quantised(b, weight)):
         return None
-    if not (left := _quantised(b, x)) or not _is_even(left, [-1]):
-        k, n = weight.shape[-2:]
-        if right.zero or not right.scale or weight.size != k * n or x.dtype not in ("float16", "bfloat16"):
-            return None
-        scale = b.broadcast(b.reshape(right.scale, (right.scale.size,)), (n,))
-        return whole_ops.quant_matmul(b, x, b.reshape(right.values, (k, n)), scale, None, "w8a16", root.dtype)
+    if not (left := _quantised(b, x)) or not _is_even(left, [-1]) or not _is_even(right, [-2]):
+        return _weights_only(b, root, right)
     sums = b.matmul(left.values, right.values, "int32")
     if left.zero:
         sums = b.map("subtract", [sums, b.map("multiply", [left.zero, _total(b, right.values, [rank - 2])])])

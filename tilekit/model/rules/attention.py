@@ -52,10 +52,9 @@ def _masked(graph: Graph, node: Node) -> tuple[Node, Mask]:
 
 def _step(root: Node, name: str, feeds: dict[str, Feed], scale: float, causal: bool, window: int | None) -> Step | None:
     (batch, heads, q_len, head_dim), (_, kv_heads, kv_len, v_dim) = feeds["q"].shape, feeds["v"].shape
-    if window is not None:
-        return None
     mask = feeds["mask"].shape if "mask" in feeds else False
     options: dict[str, Any] = {"kv_heads": kv_heads, "v_dim": v_dim, "scale": scale, "mask": mask, "causal": causal}
+    options["window"] = window
     op = ops.attention(batch, heads, q_len, kv_len, head_dim, root.dtype, **options)
     return Step(name, root.name, feeds, op, (op.name, *options.values()))
 

@@ -182,6 +182,26 @@ class _Walk:
         return getattr(body, _REDUCTIONS[node.detail[0]])()
 
 
+def chain_after(graph: Graph, root: Node, op: str) -> tuple[Chain, str, Node, dict[str, tuple[Node, Shape]]] | None:
+    """The elementwise chain at `root`, if it alone reads the result of an `op`, of which it takes the latest.
+
+    With it come that result's name in the formula, its node, and the chain's other inputs.
+    """
+    chain = chain_at(graph, root, whole_model=True)
+    if chain is None or chain.reduces:
+        return None
+    sources = {name: graph.stored(node.name) for name, (node, _) in chain.inputs.items()}
+    products = [name for name, node in sources.items() if node.op == op and node.size == root.size]
+    if not products:
+        return None
+    name = max(products, key=lambda each: graph.order[sources[each].name])
+    product, others = sources[name], {key: each for key, each in chain.inputs.items() if key != name}
+    outside = [*graph.args(product), *(node for node, _ in others.values())]
+    if list(sources.values()).count(product) > 1 or not graph.is_private(root, outside):
+        return None
+    return chain, name, product, others
+
+
 def _norm(node: Node, x: Any, weight: Formula, bias: Formula | None = None) -> Formula:
     share = 1 / node.shape[-1]
     x = x if bias is None else x - x.sum() * share

@@ -1,18 +1,20 @@
-"""Matmul nodes as kernels, alone or with the chain that follows them as their epilogue."""
+"""Matmuls as kernels: plain, with the chain that follows them as their epilogue, quantised, or grouped."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tilekit import ops
 from tilekit.hardware.dtypes import FLOATS
 from tilekit.kernel.formula import substitute, symbol
+from tilekit.lowering.op import Op
 from tilekit.model.indexing import joined, split, whole_axis
 from tilekit.model.node import Node
-from tilekit.model.rules.chains import VECTOR_OPS, chain_at
+from tilekit.model.rules.chains import VECTOR_OPS, chain_after
 from tilekit.model.rules.registry import CUBE_FUSION, rule
-from tilekit.model.steps import Feed, Graph, Step, feed
+from tilekit.model.steps import GROUP_ENDS, Feed, Graph, Step, feed
 
 
 def untransposed(graph: Graph, x: Node) -> tuple[Node, bool]:
@@ -62,17 +64,10 @@ def matmul(graph: Graph, node: Node) -> Step | None:
 @rule(*VECTOR_OPS, rank=CUBE_FUSION)
 def matmul_with_epilogue(graph: Graph, root: Node) -> Step | None:
     """The latest matmul that only this chain reads, with the chain applied to its result."""
-    if (chain := chain_at(graph, root, whole_model=True)) is None:
+    if not (tail := chain_after(graph, root, "matmul")) or root.dtype not in (*FLOATS, "int32", "int8", "uint8"):
         return None
-    sources = {name: graph.stored(node.name) for name, (node, _) in chain.inputs.items()}
-    products = [name for name, node in sources.items() if node.op == "matmul" and node.size == root.size]
-    if chain.reduces or not products or root.dtype not in (*FLOATS, "int32", "int8", "uint8"):
-        return None
-    name = max(products, key=lambda each: graph.order[sources[each].name])
-    product, others = sources[name], {key: each for key, each in chain.inputs.items() if key != name}
-    found = _operands(graph, product)
-    outside = [*graph.args(product), *(node for node, _ in others.values())]
-    if found is None or list(sources.values()).count(product) > 1 or not graph.is_private(root, outside):
+    chain, name, product, others = tail
+    if (found := _operands(graph, product)) is None:
         return None
     sizes, feeds = found
     result = (sizes["batch"], sizes["m"], sizes["n"])
@@ -107,3 +102,30 @@ def matmul_with_epilogue(graph: Graph, root: Node) -> Step | None:
     op = ops.matmul(**sizes, out_dtype=root.dtype, **options)
     key = op.name, repr(formula.rows()), tuple(extra.items())
     return Step(f"matmul_{root.name}", root.name, feeds, op, key, scope=product.scope)
+
+
+def _group(scale: Node, k: int, per_channel_rank: int) -> int | None:
+    """How many rows of the weights share a scale, if not all do."""
+    return None if len(scale.shape) == per_channel_rank else k // scale.shape[-2]
+
+
+@rule("quant_matmul")
+def quant_matmul(graph: Graph, root: Node) -> Step:
+    a, _, scale, *bias = args = graph.args(root)
+    (m, n), k = root.shape, a.shape[1]
+    op = ops.quant_matmul(m, n, k, root.dtype, scheme=root.detail, group=_group(scale, k, 1), bias=bool(bias))
+    return Step(root.name, root.name, dict(zip(("a", "b", "b_scale", "bias"), map(feed, args))), op, op.name)
+
+
+def grouped_op(root: Node, args: Sequence[Node], rows: Sequence[int]) -> Op:
+    (_, trans_b, scheme), k = root.detail, args[0].shape[1]
+    group = _group(args[3], k, 2) if scheme else None
+    return ops.grouped_matmul(rows, root.shape[1], k, root.dtype, trans_b=trans_b, scheme=scheme, group=group)
+
+
+@rule("grouped_matmul")
+def grouped_matmul(graph: Graph, root: Node) -> Step:
+    args = graph.args(root)
+    op = grouped_op(root, args, root.detail[0])
+    feeds = dict(zip(("a", "b", GROUP_ENDS, "b_scale"), map(feed, args)))
+    return Step(root.name, root.name, feeds, op, (op.name, root.detail))

@@ -1,10 +1,13 @@
-"""Whole ops of the vector cores that work along rows: softmax, norms, rotary embeddings, SwiGLU and sorting."""
+"""Whole ops of the vector cores that work along rows: softmax, norms, rotary embeddings, SwiGLU, sorts and scans."""
 
 from __future__ import annotations
 
+import math
+
 from tilekit import ops
-from tilekit.model.node import Node
-from tilekit.model.rules.registry import FALLBACK, rule
+from tilekit.model.node import Node, is_float
+from tilekit.model.rules.chains import VECTOR_OPS
+from tilekit.model.rules.registry import FALLBACK, FUSION, rule
 from tilekit.model.steps import Feed, Graph, Step, feed
 
 
@@ -19,14 +22,65 @@ def softmax(graph: Graph, root: Node) -> Step:
     return Step(root.name, root.name, {"x": feed(graph.args(root)[0])}, op, op.name)
 
 
-@rule("rms_norm")
-def rms_norm(graph: Graph, root: Node) -> Step | None:
-    x, weight = graph.args(root)
-    if weight.dtype != x.dtype:
+@rule("rms_norm", "layer_norm")
+def norm(graph: Graph, root: Node) -> Step | None:
+    x, *vectors = graph.args(root)
+    if any(each.dtype != x.dtype for each in vectors):
         return None
-    op = ops.rms_norm(root.shape, root.dtype, eps=root.detail)
-    feeds = {"x": feed(x), "weight": _vector(graph, weight, root.shape[-1])}
-    return Step(root.name, root.name, feeds, op, (op.name, root.detail))
+    op = getattr(ops, root.op)(root.shape, root.dtype, eps=root.detail)
+    feeds = {name: _vector(graph, each, root.shape[-1]) for name, each in zip(("weight", "bias"), vectors)}
+    return Step(root.name, root.name, {"x": feed(x), **feeds}, op, (op.name, root.detail))
+
+
+@rule("add", rank=FUSION)
+def add_rms_norm(graph: Graph, root: Node) -> Step | None:
+    """A residual sum that is needed again later, with its norm."""
+    (x, residual), readers = graph.args(root), graph.readers(root)
+    norms = [each for each in readers if each.op == "rms_norm" and each.shape[-1:] == root.shape[-1:]]
+    if len(norms) != 1 or len(readers) < 2 or graph.stored(norms[0].args[0]) is not root:
+        return None
+    (normed,), weight = norms, graph.args(norms[0])[1]
+    if {(each.shape, each.dtype) for each in (x, residual)} != {(root.shape, root.dtype)} or weight.dtype != root.dtype:
+        return None
+    if not graph.is_given(graph.stored(weight.name)) or all(each.op in VECTOR_OPS for each in graph.readers(normed)):
+        return None  # the chain that reads the norm takes it in
+    op = ops.add_rms_norm(root.shape, root.dtype, eps=normed.detail)
+    feeds = {"x": feed(x), "residual": feed(residual), "weight": _vector(graph, weight, root.shape[-1])}
+    gives = {"y": normed.name, "sum": root.name}
+    return Step(f"normed_{root.name}", root.name, feeds, op, (op.name, normed.detail), gives, normed.scope)
+
+
+@rule("group_norm")
+def group_norm(graph: Graph, root: Node) -> Step:
+    groups, eps = root.detail
+    op = ops.group_norm(root.shape, groups, root.dtype, eps=eps)
+    return Step(
+        root.name, root.name, dict(zip(("x", "weight", "bias"), map(feed, graph.args(root)))), op, (op.name, eps)
+    )
+
+
+@rule("swiglu")
+def swiglu(graph: Graph, root: Node) -> Step | None:
+    """On the two halves of one tensor. Separate ones are a formula."""
+    gate, up = graph.args(root)
+    if gate.op != "slice" or (up.op, up.args) != ("slice", gate.args):
+        return None
+    (both,), width = graph.args(gate), root.shape[-1]
+    rows = tuple((0, size, 1) for size in both.shape[:-1])
+    if (gate.detail, up.detail, both.shape[-1]) != ((*rows, (0, width, 1)), (*rows, (width, width, 1)), 2 * width):
+        return None
+    op = ops.swiglu(both.shape, root.dtype)
+    return Step(root.name, root.name, {"x": feed(both)}, op, op.name)
+
+
+@rule("rope")
+def rope(graph: Graph, root: Node) -> Step | None:
+    """With one angle for each position and pair."""
+    (x, cos, sin), table = graph.args(root), (*root.shape[-2:-1], root.shape[-1] // 2)
+    if any((each.shape[-2:], each.size, each.dtype) != (table, math.prod(table), x.dtype) for each in (cos, sin)):
+        return None
+    op = ops.rope(root.shape, root.dtype, interleaved=root.detail)
+    return Step(root.name, root.name, {"x": feed(x), "cos": feed(cos, table), "sin": feed(sin, table)}, op, op.name)
 
 
 @rule("rope", rank=FALLBACK)
@@ -65,3 +119,31 @@ def topk(graph: Graph, root: Node) -> Step:
     else:
         op = ops.topk(x.shape, k, x.dtype, descending=largest, indices="positions" if "indices" in gives else None)
     return Step(root.name, root.name, {"x": feed(x)}, op, (op.name, *sorted(gives)), gives)
+
+
+@rule("reduce", rank=FALLBACK)
+def integer_reduction(graph: Graph, root: Node) -> Step | None:
+    """Those of floats are formulas."""
+    (x,), (function, axes) = graph.args(root), root.detail
+    kind = {"add": "sum", "maximum": "max", "minimum": "min"}.get(function)
+    if is_float(x.dtype) or kind is None or axes[-1] - axes[0] >= len(axes):
+        return None
+    shape = math.prod(x.shape[: axes[0]]), x.size // root.size, math.prod(x.shape[axes[-1] + 1 :])
+    op = ops.reduce(shape, x.dtype, kind=kind, axis=1)
+    return Step(root.name, root.name, {"x": feed(x, shape)}, op, op.name)
+
+
+@rule("cumsum", "argmax", "sort", "argsort")
+def numpy_function(graph: Graph, root: Node) -> Step | None:
+    (name, arguments, options), (x, *others) = root.detail, graph.args(root)
+    given = dict(zip(["axis"], (each[0] for each in arguments[1:] if each))) | dict(options)
+    if others or len(arguments) > 2 or given.keys() - {"axis", "keepdims", "kind", "stable"}:
+        return None
+    axis = given.get("axis", -1 if "sort" in name else None)
+    shape, axis = ((x.size,), 0) if axis is None else (x.shape, axis)
+    if "sort" not in name:
+        op = getattr(ops, name)(shape, x.dtype, axis=axis)
+        return Step(root.name, root.name, {"x": feed(x, shape)}, op, op.name)
+    op = ops.sort(shape, x.dtype, axis=axis, indices="positions" if name == "argsort" else None)
+    gives = {"indices" if name == "argsort" else "values": root.name}
+    return Step(root.name, root.name, {"x": feed(x, shape)}, op, op.name, gives)

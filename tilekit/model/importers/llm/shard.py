@@ -61,13 +61,8 @@ class Shard(Builder):
         scheme = SCHEMES[str(self.request.quant)]
         packed = scheme == "w4a16"
         weight = self.parameter(f"{name}.qweight", shape, "int8", bits=4 if packed else None)
-        if packed:
-            return scheme, weight, self.tensor(f"{name}.scales", *groups, k // math.gcd(k, self.request.group), n)
-        return (
-            scheme,
-            weight,
-            self.tensor(f"{name}.scales", *groups, n, dtype=self.dtype if scheme == "w8a16" else "float32"),
-        )
+        rows = [k // math.gcd(k, self.request.group)] if packed else []
+        return scheme, weight, self.tensor(f"{name}.scales", *groups, *rows, n, dtype="float32")
 
     def linear(
         self, x: Node, scope: str, parts: Sequence[tuple[str, int]] | int, bias: bool = False, plain: bool = False
