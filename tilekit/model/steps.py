@@ -61,6 +61,7 @@ class Graph(Follower):
         live = {*model.inputs, *(node.name for node in ancestry(model._nodes, model.outputs))}
         self.order = {name: number for number, name in enumerate(model._nodes) if name in live}
         self.users: dict[str, set[str]] = {name: set() for name in self.order}
+        self._routes: dict[str, list[Node]] = {}
         self._constant: set[str] = set()
         given = "input" if model.inputs else "weight"  # a benchmark may spell its inputs as constants
         for name in self.order:
@@ -88,10 +89,12 @@ class Graph(Follower):
 
     def route(self, name: str) -> list[Node]:
         """The node, then each view that a kernel's copies read it through, and last the tensor in GM."""
-        found = [self.nodes[name]]
-        while self._folds(found[-1]):
-            found.append(self.nodes[found[-1].args[0]])
-        return found
+        if name not in self._routes:
+            found = [self.nodes[name]]
+            while self._folds(found[-1]):
+                found.append(self.nodes[found[-1].args[0]])
+            self._routes[name] = found
+        return self._routes[name]
 
     def _folds(self, node: Node) -> bool:
         if node.op not in ("transpose", "slice", "broadcast"):

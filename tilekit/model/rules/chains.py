@@ -56,11 +56,21 @@ def _longest_chain(graph: Graph, root: Node, whole_model: bool) -> Chain | None:
     excluded: set[str] = set()
     while root.name in graph.order and on_vector_unit(root) and root.name not in excluded:
         members = _members(graph, root, excluded, whole_model)
+        if whole_model and not _has_company(graph, root, members):
+            return None
         try:
             return _Walk(graph, root, members).chain()
         except _Excluded as failure:
             excluded.add(failure.args[0])
     return None
+
+
+def _has_company(graph: Graph, root: Node, members: Collection[str]) -> bool:
+    """Whether there is anything to fuse with: another op in the chain, or a product before it."""
+    nodes = [graph.nodes[name] for name in members]
+    if any(node is not root and node.op not in VIEWS for node in nodes):
+        return True
+    return any(graph.nodes[name].op in ("matmul", "conv") for node in nodes for name in node.args)
 
 
 def _members(graph: Graph, root: Node, excluded: Collection[str], whole_model: bool) -> set[str]:

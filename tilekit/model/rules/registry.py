@@ -40,6 +40,8 @@ def steps(graph: Graph, root: Node, fuse: bool) -> list[Step]:
     """The kernels that could give `root`, the most fused first. Of two with one name, the earlier rule's stands."""
     found: dict[str, Step] = {}
     for entry in _RULES.get(root.detail[0] if root.op == "numpy" else root.op, ()):
+        if entry.rank == FALLBACK and root.name in found:
+            break
         try:
             step = entry.rule(graph, root) if fuse or entry.rank < FUSION else None
         except TilekitError:  # the op does not take these types or sizes

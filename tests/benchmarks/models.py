@@ -1,0 +1,95 @@
+"""Whole models against published timings, beside the vendor's modeller where it gave a figure.
+
+Run: python tests/benchmarks/models.py [llm | cnn | depth]. The CNNs need PyTorch and transformers.
+"""
+
+import json
+import resource
+import sys
+import time
+import warnings
+
+import pandas as pd
+
+import tilekit as tk
+from tilekit.model.importers.llm.config import shipped
+
+CHIPS = {"ATLAS_800_A2_376T_64G": "910B2", "ATLAS_800_A3_752T_128G_DIE": "910_9392", "ATLAS_800_A3_560T_128G_DIE": "910_9372"}
+KIMI = {"vocab_size": 163840, "num_attention_heads": 64, "num_key_value_heads": 64, "n_routed_experts": 384}
+KIMI |= {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
+CONFIGS = {
+    "Qwen/Qwen3-8B": "qwen3-8b",
+    "Qwen/Qwen3-30B-A3B": "qwen3-30b-a3b",
+    "deepseek-ai/DeepSeek-V3.1": "deepseek-v3",
+    "moonshotai/Kimi-K2.5": shipped()["deepseek-v3"] | KIMI,
+}
+QUANT = {"DISABLED": None, "W8A8_DYNAMIC": "w8a8_dynamic", "W4A8_DYNAMIC": "w8a8_dynamic"}  # there is no w4a8
+TIMINGS = pd.read_csv(tk.datasets.path("model_timings"))
+
+
+def llm():
+    print("| step | chips | published, ms | tilekit | TensorCast |\n|---|---|---:|---:|---:|")
+    for row in TIMINGS[TIMINGS.model.isin(CONFIGS)].itertuples():
+        about, tokens = json.loads(row.attributes), int(row.input_len)
+        if "image_height" in about:
+            continue
+        step = {"batch": int(row.batch), "tokens": tokens, "context": about.get("context_length", 0) + tokens}
+        shards = {"tp": about["tp_size"], "ep": about["ep_size"], "quant": QUANT[about["quantize_linear_action"]]}
+        plan = tk.solve(tk.llm(CONFIGS[row.model], **step, **shards), CHIPS[row.soc_evidence])
+        ours, theirs = plan.time_us / 1e6 / row.value - 1, about["tensorcast_prediction_s"] / row.value - 1
+        name = f"{row.model.split('/')[1]}, {step['batch']} × {tokens:,} at {step['context']:,}"
+        chips = f"{row.devices} × {CHIPS[row.soc_evidence]}"
+        print(f"| {name} | {chips} | {row.value * 1000:,.1f} | {ours:+.0%} | {theirs:+.0%} |", flush=True)
+
+
+def networks():
+    import transformers as hf
+    from torch import nn
+
+    def resnet(**sizes):
+        return hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000, **sizes))
+
+    def conv(*sizes, pools):
+        return [nn.Conv2d(*sizes), nn.ReLU(), *[nn.MaxPool2d(3, 2)] * pools]
+
+    alexnet = [*conv(3, 64, 11, 4, 2, pools=1), *conv(64, 192, 5, 1, 2, pools=1), *conv(192, 384, 3, 1, 1, pools=0)]
+    alexnet += [*conv(384, 256, 3, 1, 1, pools=0), *conv(256, 256, 3, 1, 1, pools=1), nn.Flatten()]
+    alexnet += [nn.Linear(9216, 4096), nn.ReLU(), nn.Linear(4096, 4096), nn.ReLU(), nn.Linear(4096, 1000)]
+    return {
+        "Resnet18": resnet(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]),
+        "Resnet50": resnet(),
+        "Resnet101": resnet(depths=[3, 4, 23, 3]),
+        "MobileNetV2": hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000, tf_padding=False)),
+        "AlexNet": nn.Sequential(*alexnet),
+        "ConvNext": hf.ConvNextForImageClassification(hf.ConvNextConfig(num_labels=1000)),  # taken to be the tiny one
+    }
+
+
+def cnn():
+    import torch
+
+    with torch.device("meta"):
+        modules = networks()
+    print("| network | batch | published, ms | tilekit |\n|---|---:|---:|---:|")
+    for name, module in modules.items():
+        for row in TIMINGS[TIMINGS.model.str.startswith(name)].itertuples():
+            model = tk.trace(module.half(), tk.Tensor((int(row.batch), 3, 224, 224), "fp16"))
+            published_us, plan = row.batch / row.value * 1e6, tk.solve(model, "310P3")
+            print(f"| {name} | {row.batch} | {published_us / 1000:.2f} | {plan.time_us / published_us - 1:+.0%} |", flush=True)
+
+
+def depth():
+    """Each step is built and solved with a few layers, and then with all."""
+    tk.solve(tk.llm("qwen3-0.6b", batch=2, tokens=1, context=64), "910B2")  # so that no line pays for imports
+    for name, shards in (("llama-3-70b", {"tp": 8}), ("deepseek-v3", {"tp": 8, "ep": 32, "quant": "w8a8"})):
+        for layers in (shipped()[name]["num_hidden_layers"], 5):
+            start, config = time.process_time(), shipped()[name] | {"num_hidden_layers": layers}
+            tk.solve(tk.llm(config, batch=32, tokens=1, context=4096, **shards), "910B2")
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            print(f"{name}, {layers} layers: {time.process_time() - start:.1f} CPU seconds, {peak:.0f} MiB at most so far")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "The model's weights")
+    for part in sys.argv[1:] or ("depth", "llm", "cnn"):
+        {"llm": llm, "cnn": cnn, "depth": depth}[part]()
