@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilekit import api
@@ -15,7 +16,7 @@ from tilekit.viz import theme
 from tilekit.viz.captions import prediction, subject
 from tilekit.viz.theme import GREY, PIPE_COLOURS, Spec, axis, categories, figure, safe, spec
 
-_MOST_BARS = 20
+_MOST_BARS, _MOST_TICKS = 20, 8
 
 
 @figure
@@ -84,11 +85,14 @@ def _by_layer(plan: ModelPlan, title: str) -> Spec:
     labels = [
         ".".join(name.split(".")[-1:] if len(stacks) <= 1 else name.split(".")[-3:]) or "model" for name in layers
     ]
-    step = max(1, round(len(layers) / 8))
-    ticks = sorted({*range(0, len(layers) - step // 2 - (step > 1), step), len(layers) - 1})
+    ticks = list(range(len(layers)))
+    if len(layers) > _MOST_TICKS:  # then only some of the numbered ones
+        ticks = [place for place, name in enumerate(layers) if any_layer(name) != name] or ticks
+        ticks = ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]
     layout = {
         "xaxis": axis("layer", tickvals=ticks, ticktext=[safe(labels[each]) for each in ticks], showgrid=False),
         "yaxis": axis(f"predicted time ({unit})"),
+        "legend": {"traceorder": "normal"},
     }
     return spec(data, title, prediction(plan), 400, barmode="stack", **layout)
 

@@ -100,5 +100,5 @@ class Shard(Builder):
         return whole_ops.norm(self, "rms_norm", x, weight, None, eps)
 
     def collective(self, op: str, x: Node, scope: str, chips: int, shape: Sequence[int] | None = None) -> Node:
-        self.enter(scope)
+        self.enter(f"{scope}.{op}")
         return x if chips == 1 else self.add(op, [x], shape or x.shape, x.dtype, chips)
