@@ -14,7 +14,11 @@ import pandas as pd
 import tilekit as tk
 from tilekit.model.importers.llm.config import shipped
 
-CHIPS = {"ATLAS_800_A2_376T_64G": "910B2", "ATLAS_800_A3_752T_128G_DIE": "910_9392", "ATLAS_800_A3_560T_128G_DIE": "910_9372"}
+CHIPS = {
+    "ATLAS_800_A2_376T_64G": "910B2",
+    "ATLAS_800_A3_752T_128G_DIE": "910_9392",
+    "ATLAS_800_A3_560T_128G_DIE": "910_9372",
+}
 KIMI = {"vocab_size": 163840, "num_attention_heads": 64, "num_key_value_heads": 64, "n_routed_experts": 384}
 KIMI |= {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
 CONFIGS = {
@@ -75,7 +79,10 @@ def cnn():
         for row in TIMINGS[TIMINGS.model.str.startswith(name)].itertuples():
             model = tk.trace(module.half(), tk.Tensor((int(row.batch), 3, 224, 224), "fp16"))
             published_us, plan = row.batch / row.value * 1e6, tk.solve(model, "310P3")
-            print(f"| {name} | {row.batch} | {published_us / 1000:.2f} | {plan.time_us / published_us - 1:+.0%} |", flush=True)
+            print(
+                f"| {name} | {row.batch} | {published_us / 1000:.2f} | {plan.time_us / published_us - 1:+.0%} |",
+                flush=True,
+            )
 
 
 def depth():
@@ -86,7 +93,9 @@ def depth():
             start, config = time.process_time(), shipped()[name] | {"num_hidden_layers": layers}
             tk.solve(tk.llm(config, batch=32, tokens=1, context=4096, **shards), "910B2")
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            print(f"{name}, {layers} layers: {time.process_time() - start:.1f} CPU seconds, {peak:.0f} MiB at most so far")
+            print(
+                f"{name}, {layers} layers: {time.process_time() - start:.1f} CPU seconds, {peak:.0f} MiB at most so far"
+            )
 
 
 if __name__ == "__main__":

@@ -79,7 +79,9 @@ def test_a_plan_saves_without_weights_and_says_so_when_run(tmp_path):
         tk.execute(loaded, *(np.zeros(loaded.model.shape_of(name)) for name in loaded.model.inputs))
 
 
-@pytest.mark.parametrize(("quant", "share"), [("w8a8", 0.5), ("w8a8_dynamic", 0.5), ("w8a16", 0.5), ("w4a16", 0.258)])
+@pytest.mark.parametrize(
+    ("quant", "share"), [("w8a8", 0.5), ("w8a8_dynamic", 0.5), ("w8a16", 0.5), ("w4a16", (4 + 32 / 128) / 16)]
+)
 @pytest.mark.parametrize("name", ["llama-3-70b", "mixtral-8x7b"])
 def test_quantisation_shrinks_the_layers_weights(name, quant, share):
     config = shipped()[name] | {"num_hidden_layers": 1, "vocab_size": 16}

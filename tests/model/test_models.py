@@ -41,7 +41,8 @@ MODELS = {
     "shared left": (lambda w, x: w @ x * 2, [(7, 9), (3, 9, 5)], ["matmul"]),
     "product used twice": (lambda x, w: (lambda y: y * y.T)(x @ w), [(6, 4), (4, 6)], None),
     "mask of truth values": (lambda x, y: (np.where(x > y, x, 0), x > y), [(4, 40), (40,)], None),
-    "not modelled": (lambda x: np.cumsum(np.exp(x), axis=1)[:, ::2] + 1, [(4, 10)], ["exp", "add"]),
+    "not modelled": (lambda x: np.median(np.exp(x), axis=1) + 1, [(4, 10)], ["exp", "add"]),
+    "scan": (lambda x: np.cumsum(np.exp(x), axis=1)[:, ::2] + 1, [(4, 10)], ["exp", "cumsum", "gather", "add"]),
     "no kernel": (lambda x: x.reshape(-1), [(4, 10)], []),
 }
 
@@ -66,7 +67,7 @@ def test_a_traced_function_keeps_its_values(name, chip):
 
 
 def test_what_is_not_modelled_is_marked_and_timed():
-    plan = tk.solve(tk.trace(lambda x: np.sort(x) * 2, tk.Tensor((1024, 1024), F32)), "910B1")
+    plan = tk.solve(tk.trace(lambda x: np.cumprod(x, 1) * 2, tk.Tensor((1024, 1024), F32)), "910B1")
     run, events = tk.simulate(plan), tk.timeline(plan)
     assert run.modelled.values.tolist() == [False, True] and run.evidence == "extrapolated"
     assert run.kernel_time_us[0] > 2 * 4 * 2**20 / 1800e3 and float(run.kernel_time_us.sum()) == pytest.approx(
@@ -75,6 +76,35 @@ def test_what_is_not_modelled_is_marked_and_timed():
     assert run.traffic_bytes.sum() == 4 * 4 * 2**20 and float(events.end_us.max()) == pytest.approx(
         plan.time_us, rel=0.05
     )
+
+
+def test_errors_do_not_average_away_with_depth_and_placeholders_are_less_sure():
+    def ratios(function):
+        plan = tk.solve(tk.trace(function, tk.Tensor((64, 64), F32)), "910B1", fuse=False)
+        run = tk.simulate(plan)
+        assert (run.low_us, run.high_us) == plan.interval_us and f"{plan.interval_us[1]:,.2f}" in repr(plan)
+        return plan, np.array(plan.interval_us) / plan.time_us
+
+    shallow, (low, high) = ratios(np.exp)
+    assert shallow.interval_us == next(iter(shallow.kernels.values())).interval_us and low < 1 < high
+    assert ratios(lambda x: np.exp(np.exp(np.exp(np.exp(x)))))[1] == pytest.approx([low, high], rel=0.05)
+    wide_low, wide_high = ratios(lambda x: np.cumprod(x, 1))[1]
+    assert wide_low < low and high < wide_high
+
+
+def test_a_model_converts_to_a_type_that_the_chip_has():
+    weight, gain, x = noise((32, 32), F32), noise(32, F32, 1), noise((8, 32), F32, 2) * 300  # its squares overflow
+
+    def masked(x):
+        scores = layer_norm(x, gain) @ weight / 8
+        return softmax(scores + (x < 0) * np.finfo(F32).min)
+
+    model = tk.trace(masked, x)
+    with pytest.raises(tk.TilekitError, match=r"no cube instruction for float32.*model\.astype\('float16'\)"):
+        tk.solve(model, "310P3")
+    got = tk.execute(tk.solve(model.astype("float16"), "310P3"), x).y
+    assert got.dtype == "float16"
+    np.testing.assert_allclose(got, masked(x), atol=5e-3)
 
 
 def test_l2_carries_between_kernels_unless_the_tensor_is_too_large():

@@ -102,7 +102,7 @@ def test_batch_norm_folds_into_the_convolution():
     }"""
     vectors = {name: noise(8, F32, seed) ** 2 + 1 for seed, name in enumerate(("gain", "shift", "mean", "variance"))}
     plan = solved(parsed(text, w=noise((8, 2, 3, 3), F32), **vectors), noise((2, 4, 7, 7), F32))
-    assert tk.simulate(plan).kind.values.tolist() == ["conv", "elementwise"]
+    assert tk.simulate(plan).kind.values.tolist() == ["conv"]
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,8 @@ def test_a_model_of_transformers_executes(torch, transformers, name, route, tmp_
         torch.onnx.export(module.eval(), (), tmp_path / "model.onnx", kwargs=inputs, verbose=False)
         model = tk.onnx.load(tmp_path / "model.onnx")
     plan = tk.solve(model, "910B1", method="greedy")
-    assert_close(next(iter(tk.execute(plan, **inputs).values())), module.eval()(**inputs)[0])
+    share = 1e-3 if name == "mobilenet_v2" else 2e-4  # there, PyTorch's float32 is itself 4e-4 from its float64
+    assert_close(next(iter(tk.execute(plan, **inputs).values())), module.eval()(**inputs)[0], share)
     assert set(kinds.split()) <= set(tk.simulate(plan).kind.values)
 
 

@@ -17,7 +17,13 @@ def tensor(*shape):
 
 def test_a_channels_last_network_has_no_transposes():
     x, weight, bias = noise((1, 8, 8, 4), "float32"), noise((3, 3, 4, 16), "float32", 1), noise(16, "float32", 2)
-    X, P, W, C, Y = tensor(1, 8, 8, 4), tensor(1, 10, 10, 4), tensor(3, 3, 4, 16), tensor(1, 8, 8, 16), tensor(1, 4, 4, 16)
+    X, P, W, C, Y = (
+        tensor(1, 8, 8, 4),
+        tensor(1, 10, 10, 4),
+        tensor(3, 3, 4, 16),
+        tensor(1, 8, 8, 16),
+        tensor(1, 4, 4, 16),
+    )
     model = tk.mlir.load(f"""func.func @main(%x: {X}) -> {Y} {{
       %w = arith.constant dense<{weight.tolist()}> : {W}
       %b = arith.constant dense<{bias.tolist()}> : {tensor(16)}
@@ -38,10 +44,12 @@ def test_a_channels_last_network_has_no_transposes():
       return %y : {Y}
     }}""")
     windows = sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
-    wanted = np.maximum(np.einsum("nhwcij,ijcf->nhwf", windows, weight) + bias, 0).reshape(1, 4, 2, 4, 2, 16).max((2, 4))
+    wanted = (
+        np.maximum(np.einsum("nhwcij,ijcf->nhwf", windows, weight) + bias, 0).reshape(1, 4, 2, 4, 2, 16).max((2, 4))
+    )
     plan = tk.solve(model, "910B1")
     np.testing.assert_allclose(tk.execute(plan, x).y, wanted, atol=1e-4)
-    assert [kind for kind in tk.simulate(plan).kind.values if kind != "elementwise"] == ["conv", "pooling"]
+    assert [kind for kind in tk.simulate(plan).kind.values if kind != "elementwise"] == ["conv", "pooling"], plan
 
 
 def test_a_depthwise_convolution_is_not_a_thin_matmul():

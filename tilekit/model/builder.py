@@ -346,5 +346,7 @@ class Builder:
 
     def copy(self, node: Node, renamed: Mapping[str, str]) -> Node:
         """A node of another model under its own name, reading `renamed` arguments."""
-        self.nodes[node.name] = node._replace(args=tuple(renamed.get(arg, arg) for arg in node.args))
-        return self.nodes[node.name]
+        if any(map(renamed.__contains__, node.args)):
+            node = node._replace(args=tuple(renamed.get(arg, arg) for arg in node.args))
+        self.nodes[node.name] = node
+        return node

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.dtypes import itemsize
-from tilekit.model import rules, summary
+from tilekit.model import precision, summary
+from tilekit.model.choices import choices_of
 from tilekit.model.kernel_solver import KernelSolver
 from tilekit.model.launches import Launch, any_layer, launch, named_by_module
 from tilekit.model.model import Model, finish
@@ -21,7 +22,7 @@ from tilekit.model.plan import ModelPlan
 from tilekit.model.recognise import recognised
 from tilekit.model.residency import Residency
 from tilekit.model.rules.chains import VECTOR_OPS
-from tilekit.model.steps import Graph, Step, feed
+from tilekit.model.steps import Step
 from tilekit.model.work import arithmetic_us
 from tilekit.sim.setting import Setting
 from tilekit.solvers.solve import Method
@@ -42,19 +43,18 @@ class _Lowering:
 
     def __init__(self, model: Model, solver: KernelSolver, fix: Fix, fuse: bool) -> None:
         self.model, self.solver, self.fix, self.fuse, self.chip = model, solver, fix, fuse, solver.setting.chip
-        roots = [root for name in fix for root in (name, str(name).partition("_")[2]) if root in model._nodes]
-        self.graph = Graph(model, roots)
+        self.choices = choices_of(model, fix, fuse)
+        self.graph = self.choices.graph
         self.gap_us = self.chip.timing["kernel_gap_us"]
         self.done: set[str] = set()
-        self._options: dict[tuple[str, bool], list[Step]] = {}
 
     def launches(self) -> list[Launch]:
         """Kernels are chosen in program order, each under the state of L2 that those before it leave."""
         from tqdm.auto import tqdm
 
-        roots, l2 = self.roots(), Residency(self.graph, self.solver.setting)
+        roots, l2 = self.choices.roots, Residency(self.graph, self.solver.setting)
         launches: list[Launch] = []
-        waiting = {self.options(root, self.fuse)[0].key for root in roots}
+        waiting = {self.choices.options(root, self.fuse)[0].key for root in roots}
         with tqdm(total=len(waiting), desc="distinct kernels", delay=3, mininterval=1, leave=False) as bar:
             for root in roots:
                 if root.name not in self.done:
@@ -63,48 +63,16 @@ class _Lowering:
                     self.done.update(name for each in run.launches for name in each.results)
                     l2 = run.l2
                     l2.settle()
-                if (key := self.options(root, self.fuse)[0].key) in waiting:
+                if (key := self.choices.options(root, self.fuse)[0].key) in waiting:
                     waiting.remove(key)
                     bar.update()
         return launches
-
-    def options(self, root: Node, fuse: bool) -> list[Step]:
-        """The kernels that could give `root`, the most fused first."""
-        if (root.name, fuse) not in self._options:
-            steps = rules.steps(self.graph, root, fuse)
-            untiled = Step(root.name, root.name, {arg.name: feed(arg) for arg in self.graph.args(root)})
-            self._options[root.name, fuse] = [step for step in steps if step.name in self.fix] or steps or [untiled]
-        return self._options[root.name, fuse]
-
-    def needs(self, step: Step) -> list[Node]:
-        """The tensors that other kernels must give this one."""
-        sources = (self.graph.route(each.node)[-1] for each in step.feeds.values())
-        return [node for node in sources if not self.graph.is_given(node)]
-
-    def _written(self, output: str) -> Node:
-        """The tensor to compute for an output. A view of an input, or a broadcast, takes a kernel of its own."""
-        route = self.graph.route(output)
-        is_copy = self.graph.is_given(route[-1]) or any(node.op == "broadcast" for node in route)
-        return self.graph.stored(output) if is_copy else route[-1]
-
-    def roots(self) -> list[Node]:
-        """The tensors that exist even if every fusion is made, each after those that it needs."""
-        found: dict[str, Node] = {}
-        waiting = [node for node in map(self._written, self.model.outputs) if not self.graph.is_given(node)]
-        while waiting:
-            node = waiting.pop()
-            if node.name not in found and node.name in self.graph.order:
-                found[node.name] = node
-                waiting += self.needs(self.options(node, self.fuse)[0])
-            elif node.name not in found:  # a view that was added for one kernel, which asks for it in turn
-                waiting += self.needs(self.options(node, False)[0])
-        return sorted(found.values(), key=lambda node: self.graph.order[node.name])
 
     def _missing(self, step: Step, fuse: bool) -> list[tuple[Node, bool]]:
         """What must run before `step`, and whether each may fuse: the parts of a fusion that is undone may not."""
         root = self.graph.nodes[step.root]
         may_fuse = fuse and (step.name != root.name or root.op == "matmul")
-        return [(node, may_fuse) for node in self.needs(step) if node.name not in self.done]
+        return [(node, may_fuse) for node in self.choices.needs(step) if node.name not in self.done]
 
     def least_cost(self, step: Step, fuse: bool, counted: set[str]) -> float:
         """A bound that takes no search: each kernel has a launch, and moves its tensors once or does its arithmetic."""
@@ -113,7 +81,7 @@ class _Lowering:
         for node, may_fuse in self._missing(step, fuse):
             if node.name not in counted:
                 counted.add(node.name)
-                if len(options := self.options(node, may_fuse)) == 1:
+                if len(options := self.choices.options(node, may_fuse)) == 1:
                     least += self.least_cost(options[0], may_fuse, counted)
         read = sum(math.prod(each.shape) * itemsize(graph.nodes[each.node].dtype) for each in step.feeds.values())
         moved = root.bytes + read if step.op and root.op in ("matmul", *VECTOR_OPS) else 0  # others may read a part
@@ -125,7 +93,7 @@ class _Lowering:
     def best(self, root: Node, run: _Run, fuse: bool) -> _Run:
         """`run`, and then the cheapest way to `root`."""
         best, refusal = None, None
-        for step in self.options(root, fuse):
+        for step in self.choices.options(root, fuse):
             given = {name for each in run.launches for name in each.results}
             if best and run.cost + self.least_cost(step, fuse, given) >= best.cost:
                 continue
@@ -145,7 +113,11 @@ class _Lowering:
 
     def launched(self, step: Step, run: _Run) -> _Run:
         step = step._replace(scope=step.scope or self.graph.nodes[step.root].scope)
-        tiled = self.solver(step, run.l2.shares(step.feeds), self.fix.get(step.name, {})) if step.op else None
+        try:
+            tiled = self.solver(step, run.l2.shares(step.feeds), self.fix.get(step.name, {})) if step.op else None
+        except TilekitError as error:
+            nodes = [self.graph.nodes[name] for name in (step.root, *(each.node for each in step.feeds.values()))]
+            raise TilekitError(f"{error}{precision.advice(nodes, self.chip) * ('cannot run' in str(error))}") from None
         made, l2 = launch(self.graph, step, tiled, run.l2, self.chip)
         cost = made.cost.gm_bytes if self.solver.objective == "traffic" else made.cost.time_us + self.gap_us
         return _Run((*run.launches, made), run.cost + cost, l2)

@@ -6,7 +6,7 @@ import collections
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -205,6 +205,34 @@ class Model(Shown):
 
     def _bind_and_raise(self, shapes: Sequence[Shape]) -> Model:
         return self.bind(*shapes).raised()
+
+    def astype(self, dtype: Any) -> Model:
+        """The model with its floating-point inputs, weights and activations in `dtype`, as a deployment converts it.
+
+        Examples
+        --------
+        >>> from tilekit.model.importers.trace import trace
+        >>> trace(lambda x: x @ x, Tensor((8, 8), "float32")).astype("float16")
+        Model(x: float16[8, 8]) -> float16[8, 8]
+          1 matmul
+        """
+        from tilekit.model.precision import converted
+
+        if self._unbound is None:
+            return converted(self, dtype)
+        unbound = replace(self._unbound, rebuild=partial(self._bind_and_convert, dtype))
+        return replace(converted(self, dtype), _unbound=unbound)
+
+    def _bind_and_convert(self, dtype: Any, shapes: Sequence[Shape]) -> Model:
+        return self.bind(*shapes).astype(dtype)
+
+    @cached_property
+    def _derived(self) -> dict[Any, Any]:
+        """What was worked out from it and holds on any chip, which a sweep then does once."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name != "_derived"}
 
     @cached_property
     def _identity(self) -> str:

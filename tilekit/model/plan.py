@@ -14,7 +14,7 @@ from tilekit._display import Shown
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.chip import Chip
-from tilekit.model import saving, summary
+from tilekit.model import intervals, saving, summary
 from tilekit.model.launches import Launch
 from tilekit.model.model import Model
 from tilekit.model.steps import Graph
@@ -35,6 +35,8 @@ class ModelPlan(Shown):
         The `Plan` of each tiled kernel, by name. `tiling` and `limits` are keyed the same way.
     time_us, gap, evidence
         As for a `Plan`: the sum, the gap for this choice of kernels, and the weakest evidence of any kernel.
+    interval_us : (float, float)
+        A low and a high time: the sums of the kernels' own, with a wider interval for whatever is not tiled.
     saved_time_us : float or None
         The time in the file that the plan was loaded from. `time_us` is always the installed version's figure.
     graph : networkx.DiGraph
@@ -80,6 +82,11 @@ class ModelPlan(Shown):
     @property
     def time_us(self) -> float:
         return float(sum(self._times_us))
+
+    @functools.cached_property
+    def interval_us(self) -> tuple[float, float]:
+        gaps_us = self.chip.timing["kernel_gap_us"] * max(0, len(self._launches) - 1)
+        return intervals.interval_us(self._launches, gaps_us)
 
     @functools.cached_property
     def resident_bytes(self) -> int:

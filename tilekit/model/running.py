@@ -82,6 +82,8 @@ def simulate(plan: ModelPlan) -> xr.Dataset:
     return xr.Dataset(
         {
             "time_us": ((), plan.time_us, time),
+            "low_us": ((), plan.interval_us[0], time),
+            "high_us": ((), plan.interval_us[1], time),
             "bound_us": ((), totals["bound_us"], time),
             "busy_us": (("core", "pipe"), busy, time),
             "traffic_bytes": ("path", traffic, size),

@@ -291,6 +291,8 @@ def raised_node(builder: Builder, match: Found, renamed: Mapping[str, str]) -> N
 def raise_model(model: Model) -> Model:
     """The model with a softmax or log_softmax node in place of each one that is spelled out."""
     found = {match.root.name: match for match in find(model._nodes, model._nodes)[0]}
+    if not found:
+        return model
     builder = Builder(taken=model._nodes)
     builder.weights = dict(model.weights)
     renamed: dict[str, str] = {}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from tilekit.frozen import FrozenDict
+from tilekit.kernel.formula import Formula
 from tilekit.lowering.op import Op
 from tilekit.model.builder import Builder
 from tilekit.model.indexing import Follower
@@ -63,6 +65,7 @@ class Graph(Follower):
         self.users: dict[str, set[str]] = {name: set() for name in self.order}
         self._routes: dict[str, list[Node]] = {}
         self._constant: set[str] = set()
+        self._ops: dict[object, Op] = {}
         given = "input" if model.inputs else "weight"  # a benchmark may spell its inputs as constants
         for name in self.order:
             node = self.nodes[name]
@@ -76,6 +79,21 @@ class Graph(Follower):
                 self._constant.add(name)
         for name in (*model.outputs, *kept):
             self.users[name].add("")  # something outside any kernel
+
+    def copy(self) -> Graph:
+        """One to which views can be added while this one stays as it is."""
+        other = copy.copy(self)
+        other.builder = copy.copy(self.builder)
+        vars(other.builder).update({name: copy.copy(each) for name, each in vars(self.builder).items()})
+        other.nodes, other._compared, other._ops = other.builder.nodes, dict(self._compared), dict(self._ops)
+        return other
+
+    def op(self, build: Callable[..., Op], *args: Any, **options: Any) -> Op:
+        """``build(*args, **options)``, which every layer that asks for it shares."""
+        key = build, *options, repr([x.rows() if isinstance(x, Formula) else x for x in (*args, *options.values())])
+        if key not in self._ops:
+            self._ops[key] = build(*args, **options)
+        return self._ops[key]
 
     def is_constant(self, node: Node) -> bool:
         """Whether a compiler works it out beforehand: it depends on no input, and on no product."""

@@ -74,7 +74,8 @@ def assumptions(plan: ModelPlan) -> list[str]:
     ops, figures = {plan.model._nodes[each.root].op for each in plan._launches}, plan.chip.timing
     said = [
         "A model's kernels run one after another, each from the state of L2 that the earlier ones leave, and with "
-        f"{figures['kernel_gap_us']:g} µs between them."
+        f"{figures['kernel_gap_us']:g} µs between them.",
+        "Its interval is the sum of theirs, as if their errors moved together.",
     ]
     if "grouped_matmul" in ops:
         said.append("Tokens are taken to pick their experts uniformly at random.")
@@ -86,10 +87,11 @@ def assumptions(plan: ModelPlan) -> list[str]:
 
 
 def text(plan: ModelPlan) -> str:
-    count, found = len(plan._launches), groups(plan)
+    count, found, (low, high) = len(plan._launches), groups(plan), plan.interval_us
     lines = [
         f"Plan for {plan.model.name or 'a model'}, in {count:,} kernel{'s' * (count != 1)}, on {plan.chip}",
-        f"  predicted time {plan.time_us:,.2f} µs (evidence: {plan.evidence}; gap {plan.gap:.2%})",
+        f"  predicted time {plan.time_us:,.2f} µs (90% interval {low:,.2f} to {high:,.2f}; "
+        f"evidence: {plan.evidence}; gap {plan.gap:.2%})",
         *([f"  {misfit(plan)}"] if not plan.fits else []),
     ]
     if len(found) < count or count > _LINES:

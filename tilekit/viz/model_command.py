@@ -39,10 +39,10 @@ def _graph(args: argparse.Namespace, suffix: str) -> Model:
     from tilekit.model import mlir
     from tilekit.model.importers import onnx
 
-    if given := [name for name in _STEP if getattr(args, name) is not None]:
+    if given := [name for name in _STEP if name != "dtype" and getattr(args, name) is not None]:
         raise TilekitError(f"--{given[0]} is for a config.json. Fix a graph's dynamic sizes with --bind NAME=SIZE.")
     model = (onnx if suffix == ".onnx" else mlir).load(Path(args.path))
-    sizes = dict(args.bind)
+    model, sizes = model.astype(args.dtype) if args.dtype else model, dict(args.bind)
     if sizes and sizes.keys() <= set(model.inputs):
         shapes = {name: sizes.get(name, model.shape_of(name)) for name in model.inputs}
         if not any(None in shape for shape in shapes.values()):
@@ -80,11 +80,11 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("model", help="predict the time of a whole model")
     parser.add_argument("path", help="a config.json or its folder, a name such as qwen3-8b, an .onnx or an .mlir file")
     parser.add_argument("--chip", default="Ascend910B1", help="a name, a platform .ini or a saved chip")
+    parser.add_argument("--dtype", help="of activations and unquantised weights; by default the model's own")
     step = parser.add_argument_group("a decoder's step", f"by default, one sequence decodes at a context of {_CONTEXT}")
     step.add_argument("--batch", type=int, help="sequences")
     step.add_argument("--tokens", type=int, help="new tokens of each sequence; alone, it asks for a prefill")
     step.add_argument("--context", type=int, help="keys that the last new token sees")
-    step.add_argument("--dtype", help="of activations; by default the config's")
     step.add_argument("--quant", help="w8a8, w8a8_dynamic, w8a16, w4a16 or none")
     step.add_argument("--tp", type=int, help="chips for tensor parallelism")
     step.add_argument("--ep", type=int, help="chips for expert parallelism")

@@ -34,6 +34,8 @@ def promoted(values: Sequence[Any]) -> str:
     types = traced + [dtype_name(each.dtype) for each in arrays if each.ndim]
     if any(map(is_float, traced)) and "float64" not in traced:
         types = ["float32" if each == "float64" else each for each in types]
+    elif not any(map(is_float, types)):  # a mask times np.float32(1) is float32, and not Python's float
+        types += [dtype_name(each.dtype) for each in arrays if is_float(each.dtype.name)]
     numbers = [each.item() for each in arrays if not each.ndim]
     result = dtype_name(np.result_type(*("float16" if each == "bfloat16" else each for each in types), *numbers))
     if "bfloat16" in types and result == "float16":

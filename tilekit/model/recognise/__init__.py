@@ -30,7 +30,15 @@ _MATCHERS: dict[str, list[Matcher]] = {
 
 def recognised(model: Model) -> Model:
     """The same function, with softmax, norms, RoPE, SwiGLU, quantised products and the like each as one node."""
-    model = rewritten(model.raised(), _PADDING)
+    if recognised not in model._derived:
+        model._derived[recognised] = _recognised(model)
+    return model._derived[recognised]
+
+
+def _recognised(model: Model) -> Model:
+    model = model.raised()
+    if any(node.op == "update" and model._nodes[node.args[0]].op == "broadcast" for node in model._nodes.values()):
+        model = rewritten(model, _PADDING)
     if any(node.op in WINDOWED for node in model._nodes.values()):
         model = rewritten(model, _LAYOUTS)
     return rewritten(model, _MATCHERS)

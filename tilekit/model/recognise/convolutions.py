@@ -9,6 +9,9 @@ from tilekit.model.recognise.rewriting import Rewriter
 
 def padded(b: Rewriter, root: Node) -> Node | None:
     (x, weight, *bias), (strides, pads, dilations, groups) = b.args(root), root.detail
+    if x.op == "transpose" and (source := b.args(x)[0]).op == "pad":  # a channels-last input
+        turned = b.transpose(b.args(source)[0], x.detail)
+        x = whole_ops.pad(b, turned, [source.detail[0][axis] for axis in x.detail], source.detail[1])
     if x.op != "pad" or x.detail[1] != 0 or x.detail[0][:2] != ((0, 0), (0, 0)) or not is_float(x.dtype):
         return None
     pads = [(low + more[0], high + more[1]) for (low, high), more in zip(pads, x.detail[0][2:])]

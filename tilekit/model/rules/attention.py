@@ -50,18 +50,20 @@ def _masked(graph: Graph, node: Node) -> tuple[Node, Mask]:
     return node, found
 
 
-def _step(root: Node, name: str, feeds: dict[str, Feed], scale: float, causal: bool, window: int | None) -> Step | None:
+def _step(
+    graph: Graph, root: Node, name: str, feeds: dict[str, Feed], scale: float, causal: bool, window: int | None
+) -> Step | None:
     (batch, heads, q_len, head_dim), (_, kv_heads, kv_len, v_dim) = feeds["q"].shape, feeds["v"].shape
     mask = feeds["mask"].shape if "mask" in feeds else False
     options: dict[str, Any] = {"kv_heads": kv_heads, "v_dim": v_dim, "scale": scale, "mask": mask, "causal": causal}
     options["window"] = window
-    op = ops.attention(batch, heads, q_len, kv_len, head_dim, root.dtype, **options)
+    op = graph.op(ops.attention, batch, heads, q_len, kv_len, head_dim, root.dtype, **options)
     return Step(name, root.name, feeds, op, (op.name, *options.values()))
 
 
 @rule("attention")
 def attention(graph: Graph, root: Node) -> Step | None:
-    return _step(root, root.name, dict(zip(("q", "k", "v", "mask"), map(feed, graph.args(root)))), *root.detail)
+    return _step(graph, root, root.name, dict(zip(("q", "k", "v", "mask"), map(feed, graph.args(root)))), *root.detail)
 
 
 def _shared_heads(graph: Graph, x: Node, lead: tuple[int, ...]) -> tuple[Node, int] | None:
@@ -111,5 +113,5 @@ def spelled_attention(graph: Graph, root: Node) -> Step | None:
     feeds["q"] = feed(q, (batch, heads, q_len, head_dim))
     feeds["k"] = feed(keys[0], (batch, heads // group, kv_len, head_dim))
     feeds["v"] = feed(values[0], (batch, heads // group, kv_len, v_dim))
-    step = _step(root, f"attention_{root.name}", feeds, scale * q_scale * k_scale, causal, window)
+    step = _step(graph, root, f"attention_{root.name}", feeds, scale * q_scale * k_scale, causal, window)
     return step and step._replace(scope=softmax.scope)

@@ -220,13 +220,13 @@ def _norm(node: Node, x: Any, weight: Formula, bias: Formula | None = None) -> F
     return y if bias is None or (bias.op == "constant" and bias.detail == 0) else y + bias
 
 
-def _vector_step(chain: Chain) -> Step:
+def _vector_step(graph: Graph, chain: Chain) -> Step:
     """The chain as a kernel of its own, named after its op or after a whole op in it."""
     root, is_single = chain.root, len(chain.ops) == 1
     types = {name: (shape, node.dtype) for name, (node, shape) in chain.inputs.items()}
     whole = [op for op in (*_NORMS, "swiglu") if op in chain.ops]
     name = root.op if is_single else "_".join(["fused", *whole[:1]])
-    op = ops.fused(chain.formula, types, out_dtype=root.dtype, name=name)
+    op = graph.op(ops.fused, chain.formula, types, out_dtype=root.dtype, name=name)
     if is_single and math.prod(chain.shape) == root.size:
         op._family = root.op
     feeds = {name: feed(*each) for name, each in chain.inputs.items()}
@@ -237,11 +237,11 @@ def _vector_step(chain: Chain) -> Step:
 @rule(*VECTOR_OPS, rank=FUSION)
 def fused_chain(graph: Graph, root: Node) -> Step | None:
     chain = chain_at(graph, root, whole_model=True)
-    return _vector_step(chain) if chain and len(chain.ops) > 1 else None
+    return _vector_step(graph, chain) if chain and len(chain.ops) > 1 else None
 
 
 @rule(*VECTOR_OPS, rank=FALLBACK)
 def vector_op(graph: Graph, root: Node) -> Step | None:
     """One op of the source, which may be several nodes."""
     chain = chain_at(graph, root, whole_model=False)
-    return chain and _vector_step(chain)._replace(name=root.name)
+    return chain and _vector_step(graph, chain)._replace(name=root.name)

@@ -57,7 +57,7 @@ def _operands(graph: Graph, node: Node) -> tuple[dict[str, Any], dict[str, Feed]
 def matmul(graph: Graph, node: Node) -> Step | None:
     if (found := _operands(graph, node)) is None:
         return None
-    op = ops.matmul(**found[0], out_dtype=node.dtype)
+    op = graph.op(ops.matmul, **found[0], out_dtype=node.dtype)
     return Step(node.name, node.name, found[1], op, op.name)
 
 
@@ -99,7 +99,7 @@ def matmul_with_epilogue(graph: Graph, root: Node) -> Step | None:
                 {"bias": True, "bias_dtype": dtype},
                 feed(graph.nodes[feeds.pop(label).node], shape[-1:]),
             )
-    op = ops.matmul(**sizes, out_dtype=root.dtype, **options)
+    op = graph.op(ops.matmul, **sizes, out_dtype=root.dtype, **options)
     key = op.name, repr(formula.rows()), tuple(extra.items())
     return Step(f"matmul_{root.name}", root.name, feeds, op, key, scope=product.scope)
 
@@ -113,7 +113,7 @@ def _group(scale: Node, k: int, per_channel_rank: int) -> int | None:
 def quant_matmul(graph: Graph, root: Node) -> Step:
     a, _, scale, *bias = args = graph.args(root)
     (m, n), k = root.shape, a.shape[1]
-    op = ops.quant_matmul(m, n, k, root.dtype, scheme=root.detail, group=_group(scale, k, 1), bias=bool(bias))
+    op = graph.op(ops.quant_matmul, m, n, k, root.dtype, scheme=root.detail, group=_group(scale, k, 1), bias=bool(bias))
     return Step(root.name, root.name, dict(zip(("a", "b", "b_scale", "bias"), map(feed, args))), op, op.name)
 
 

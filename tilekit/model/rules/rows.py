@@ -18,7 +18,7 @@ def _vector(graph: Graph, node: Node, length: int) -> Feed:
 
 @rule("softmax", "log_softmax")
 def softmax(graph: Graph, root: Node) -> Step:
-    op = getattr(ops, root.op)(root.shape, root.dtype, axis=root.detail[0])
+    op = graph.op(getattr(ops, root.op), root.shape, root.dtype, axis=root.detail[0])
     return Step(root.name, root.name, {"x": feed(graph.args(root)[0])}, op, op.name)
 
 
@@ -27,7 +27,7 @@ def norm(graph: Graph, root: Node) -> Step | None:
     x, *vectors = graph.args(root)
     if any(each.dtype != x.dtype for each in vectors):
         return None
-    op = getattr(ops, root.op)(root.shape, root.dtype, eps=root.detail)
+    op = graph.op(getattr(ops, root.op), root.shape, root.dtype, eps=root.detail)
     feeds = {name: _vector(graph, each, root.shape[-1]) for name, each in zip(("weight", "bias"), vectors)}
     return Step(root.name, root.name, {"x": feed(x), **feeds}, op, (op.name, root.detail))
 
@@ -44,7 +44,7 @@ def add_rms_norm(graph: Graph, root: Node) -> Step | None:
         return None
     if not graph.is_given(graph.stored(weight.name)) or all(each.op in VECTOR_OPS for each in graph.readers(normed)):
         return None  # the chain that reads the norm takes it in
-    op = ops.add_rms_norm(root.shape, root.dtype, eps=normed.detail)
+    op = graph.op(ops.add_rms_norm, root.shape, root.dtype, eps=normed.detail)
     feeds = {"x": feed(x), "residual": feed(residual), "weight": _vector(graph, weight, root.shape[-1])}
     gives = {"y": normed.name, "sum": root.name}
     return Step(f"normed_{root.name}", root.name, feeds, op, (op.name, normed.detail), gives, normed.scope)
@@ -53,7 +53,7 @@ def add_rms_norm(graph: Graph, root: Node) -> Step | None:
 @rule("group_norm")
 def group_norm(graph: Graph, root: Node) -> Step:
     groups, eps = root.detail
-    op = ops.group_norm(root.shape, groups, root.dtype, eps=eps)
+    op = graph.op(ops.group_norm, root.shape, groups, root.dtype, eps=eps)
     return Step(
         root.name, root.name, dict(zip(("x", "weight", "bias"), map(feed, graph.args(root)))), op, (op.name, eps)
     )
@@ -69,7 +69,7 @@ def swiglu(graph: Graph, root: Node) -> Step | None:
     rows = tuple((0, size, 1) for size in both.shape[:-1])
     if (gate.detail, up.detail, both.shape[-1]) != ((*rows, (0, width, 1)), (*rows, (width, width, 1)), 2 * width):
         return None
-    op = ops.swiglu(both.shape, root.dtype)
+    op = graph.op(ops.swiglu, both.shape, root.dtype)
     return Step(root.name, root.name, {"x": feed(both)}, op, op.name)
 
 
@@ -79,7 +79,7 @@ def rope(graph: Graph, root: Node) -> Step | None:
     (x, cos, sin), table = graph.args(root), (*root.shape[-2:-1], root.shape[-1] // 2)
     if any((each.shape[-2:], each.size, each.dtype) != (table, math.prod(table), x.dtype) for each in (cos, sin)):
         return None
-    op = ops.rope(root.shape, root.dtype, interleaved=root.detail)
+    op = graph.op(ops.rope, root.shape, root.dtype, interleaved=root.detail)
     return Step(root.name, root.name, {"x": feed(x), "cos": feed(cos, table), "sin": feed(sin, table)}, op, op.name)
 
 
@@ -115,9 +115,13 @@ def topk(graph: Graph, root: Node) -> Step:
         if each.op == "topk" and (each.shape, each.detail[0]) == (root.shape, largest)
     }
     if k == x.shape[-1]:
-        op = ops.sort(x.shape, x.dtype, descending=largest, indices="positions" if "indices" in gives else None)
+        op = graph.op(
+            ops.sort, x.shape, x.dtype, descending=largest, indices="positions" if "indices" in gives else None
+        )
     else:
-        op = ops.topk(x.shape, k, x.dtype, descending=largest, indices="positions" if "indices" in gives else None)
+        op = graph.op(
+            ops.topk, x.shape, k, x.dtype, descending=largest, indices="positions" if "indices" in gives else None
+        )
     return Step(root.name, root.name, {"x": feed(x)}, op, (op.name, *sorted(gives)), gives)
 
 
@@ -129,7 +133,7 @@ def integer_reduction(graph: Graph, root: Node) -> Step | None:
     if is_float(x.dtype) or kind is None or axes[-1] - axes[0] >= len(axes):
         return None
     shape = math.prod(x.shape[: axes[0]]), x.size // root.size, math.prod(x.shape[axes[-1] + 1 :])
-    op = ops.reduce(shape, x.dtype, kind=kind, axis=1)
+    op = graph.op(ops.reduce, shape, x.dtype, kind=kind, axis=1)
     return Step(root.name, root.name, {"x": feed(x, shape)}, op, op.name)
 
 
@@ -142,8 +146,8 @@ def numpy_function(graph: Graph, root: Node) -> Step | None:
     axis = given.get("axis", -1 if "sort" in name else None)
     shape, axis = ((x.size,), 0) if axis is None else (x.shape, axis)
     if "sort" not in name:
-        op = getattr(ops, name)(shape, x.dtype, axis=axis)
+        op = graph.op(getattr(ops, name), shape, x.dtype, axis=axis)
         return Step(root.name, root.name, {"x": feed(x, shape)}, op, op.name)
-    op = ops.sort(shape, x.dtype, axis=axis, indices="positions" if name == "argsort" else None)
+    op = graph.op(ops.sort, shape, x.dtype, axis=axis, indices="positions" if name == "argsort" else None)
     gives = {"indices" if name == "argsort" else "values": root.name}
     return Step(root.name, root.name, {"x": feed(x, shape)}, op, op.name, gives)

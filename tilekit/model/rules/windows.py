@@ -20,7 +20,7 @@ def _convolution(graph: Graph, conv: Node, **options: Any) -> tuple[Op, dict[str
     if len(x.shape) > 4 or {x.dtype, weight.dtype} != {conv.dtype}:
         return None
     options |= dict(zip(("stride", "padding", "dilation", "groups"), conv.detail), bias=bool(bias), layout=_LAYOUT)
-    op = (ops.conv2d if len(x.shape) == 4 else ops.conv1d)(x.shape, weight.shape, conv.dtype, **options)
+    op = graph.op(ops.conv2d if len(x.shape) == 4 else ops.conv1d, x.shape, weight.shape, conv.dtype, **options)
     return op, dict(zip(("x", "weight", "bias"), map(feed, args)))
 
 
@@ -55,5 +55,5 @@ def pooling(graph: Graph, root: Node) -> Step | None:
     flat = len(kernel) == 1  # then it is an image of one row
     shape, ones = (*x.shape[:2], *(1,) * flat, *x.shape[2:]), (1,) * flat
     options = {"stride": (*ones, *strides), "padding": (*((0, 0),) * flat, *pads), "layout": _LAYOUT}
-    op = getattr(ops, f"{root.op}2d")(shape, (*ones, *kernel), root.dtype, **options)
+    op = graph.op(getattr(ops, f"{root.op}2d"), shape, (*ones, *kernel), root.dtype, **options)
     return Step(root.name, root.name, {"x": feed(x, shape)}, op, (op.name, root.detail))
