@@ -175,13 +175,17 @@ def test_the_device_calls_are_torch_npus_and_their_table_calibrates(kit, monkeyp
     file = ast.literal_eval(source.find("profiler/analysis/prof_view/_kernel_view_parser", "KERNEL_VIEW").value)
 
     class Profile:
-        def __init__(self, activities, on_trace_ready, experimental_config):
+        def __init__(self, activities, schedule, on_trace_ready, experimental_config):
             self.path = Path(on_trace_ready, "host_ascend_pt", "ASCEND_PROFILER_OUTPUT", file)
 
         def __enter__(self):
             launches.clear()
+            return self
 
         def __exit__(self, *error):
+            pass
+
+        def step(self):
             self.path.parent.mkdir(parents=True)
             with open(self.path, "w") as table:
                 (writer := csv.DictWriter(table, headers)).writeheader()
@@ -200,6 +204,7 @@ def test_the_device_calls_are_torch_npus_and_their_table_calibrates(kit, monkeyp
         tensorboard_trace_handler=source.function(
             "profiler/profiler", "tensorboard_trace_handler", lambda dir_name: dir_name
         ),
+        schedule=source.function("profiler/scheduler", "Schedule", dict),
         _ExperimentalConfig=source.function("profiler/experimental_config", "_ExperimentalConfig", dict),
         ProfilerLevel=source.constants("profiler/experimental_config", "ProfilerLevel"),
         AiCMetrics=source.constants("profiler/experimental_config", "AiCMetrics"),

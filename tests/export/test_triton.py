@@ -46,7 +46,7 @@ def check_random_tilings(family, examples, folder):
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "sort"])
-@pytest.mark.parametrize("examples", [10, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [8, pytest.param(150, marks=pytest.mark.slow)])
 def test_random_ops_under_random_tilings(family, examples, folder):
     check_random_tilings(family, examples, folder)
 

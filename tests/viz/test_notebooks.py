@@ -18,6 +18,7 @@ CHANGED = {
     "03_memory_and_speed": "CHIP = '310P3'; M, N, K = 100, 700, 300; TILE = 16, 1024; SORTED = 10, 3000",
     "04_paper_figures": "CHIP = '910B4'; HEADS, KV_HEADS, HEAD_DIM = 14, 2, 64; CONTEXTS = [100, 300]",
     "06_solvers": "CHIP = '950PR'; MODEL = 'qwen2.5-0.5b'; M, N, K = 16, 4096, 512",
+    "08_own_kernels": "CHIP = '950PR'; ROWS, COLUMNS = 77, 1001; M, N, K = 50, 70, 300",
     "09_commissioning": "CHIP = '910B4'; SHAPES = [(3, 5), (9, 100_001)]",
 }
 # Run after the last cell, under both settings.
@@ -35,6 +36,10 @@ assert all((FOLDER / f"{name}.{kind}").stat().st_size for name in figures for ki
 assert (found.diff("evaluations") <= 0).all() and (final * [1 + plan.gap for plan in plans["exact"]] >= 1 - 1e-9).all()
 assert len({plan.time_us for plan in few}) == 5 and not rows.slower.any()
 assert tk.simulate(frugal).peak_bytes.sel(memory="L1") < tk.simulate(few[0]).peak_bytes.sel(memory="L1")
+""",
+    "08_own_kernels": """
+assert not too_many.ok and listed - shared == too_many.needed["UB"] and error < 1e-2 and differing == 0
+assert triton_errors == [0, 0] if "TRITON_INTERPRET" in os.environ else not has_triton
 """,
     "09_commissioning": """
 assert verdict == "succeeds" and failure.shape == (4096,) and remaining is None

@@ -74,7 +74,7 @@ def _stage_runs(plan: Plan) -> int:
 def _expected(plan: Plan) -> dict[str, Any]:
     """The inputs that the script makes up, and samples of what `execute` gives for them."""
     tensors = plan._kernel.tensors.values()
-    inputs = [
+    inputs: list[dict[str, Any]] = [
         {
             "shape": [value(size, plan._numbers) for size in each.shape],
             "dtype": in_torch(each.dtype).removeprefix("torch."),

@@ -79,11 +79,15 @@ def profiled_us(run: Callable[[], Any], before: Callable[[], Any], kernel: str, 
     )
     with tempfile.TemporaryDirectory() as traces:
         handler, activities = profiler.tensorboard_trace_handler(traces), [profiler.ProfilerActivity.NPU]
-        with profiler.profile(activities=activities, on_trace_ready=handler, experimental_config=detail):
+        one_step = profiler.schedule(wait=0, warmup=0, active=1, repeat=1)
+        with profiler.profile(
+            activities=activities, schedule=one_step, on_trace_ready=handler, experimental_config=detail
+        ) as recording:
             for _ in range(WARM_UP + repeats):
                 before()
                 run()
                 torch.npu.synchronize()
+            recording.step()
         rows = [row for path in Path(traces).rglob("kernel_details.csv") for row in read_rows(path)]
     own = sorted((row for row in rows if kernel in row["Name"]), key=lambda row: float(row["Start Time(us)"]))
     if len(own) != WARM_UP + repeats:
@@ -150,8 +154,6 @@ def check_machine(soc: str) -> None:
             import torch_npu  # noqa: F401
     except ImportError as error:
         sys.exit(f"{error}. Install torch_npu and triton-ascend, or rehearse with TRITON_INTERPRET=1.")
-    if INTERPRETED and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
-        sys.exit("Triton-Ascend's interpreter cannot run loops under this NumPy. Install 'numpy<2.4'.")
     if not INTERPRETED and not torch.npu.is_available():
         sys.exit("torch_npu finds no device. Source CANN's set_env.sh, and check npu-smi info.")
     if not INTERPRETED and (found := torch.npu.get_device_name()) != soc:

@@ -18,8 +18,8 @@ from tilekit.lowering.program import programs
 from tilekit.sim.plan import Plan
 
 _PARTS = Path(__file__).with_name("helpers.py.in").read_text(encoding="utf-8").strip().split("\n\n\n")
-_HELPERS = {re.findall(r"^(?:def )?(\w+)[( ]", part, re.MULTILINE)[0]: part for part in _PARTS}
-_STANDARD = ("functools", "itertools", "math", "os", "warnings")
+_HELPERS = {re.findall(r"(?:def |^)(\w+)(?:\(| =)", part, re.MULTILINE)[0]: part for part in _PARTS}
+_STANDARD = ("builtins", "functools", "itertools", "math", "os", "warnings")
 _RESERVED = (*_HELPERS, *_STANDARD, "torch", "triton", "tl", "run", "device", "round_", "INTERPRETED")
 _CAUTION = (
     "The prediction is for the plan, not for what the compiler makes of these kernels. The compiler also places the "
