@@ -169,6 +169,7 @@ def test_plans_are_validated_as_they_are():
     plan = tk.solve(tk.ops.relu(2**20, "fp16"), "910B1", fix={"tile_len": 256}, l2_state="warm")
     model = tk.solve(tk.trace(np.exp, tk.Tensor(64, "fp16")), "910B1")
     result = tk.validate([(plan, 2 * plan.time_us), (model, model.time_us / 2)])
+    assert (result.low_us[1], result.high_us[1]) == model.interval_us and "meant to hold 90%" in tk.methods(model)
     np.testing.assert_allclose(result.error, [-0.5, 1])
     assert result.op.values.tolist() == ["relu", "model"]
 

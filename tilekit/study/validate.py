@@ -129,7 +129,7 @@ def _predict(row: Row, chip: Chip | None) -> dict[str, Any]:
 
 
 def _prediction(plan: Plan | ModelPlan) -> dict[str, Any]:
-    times = dict(zip(("predicted_us", "low_us", "high_us"), (plan.time_us, *getattr(plan, "interval_us", ()))))
+    times = dict(zip(("predicted_us", "low_us", "high_us"), (plan.time_us, *plan.interval_us)))
     return times | {"evidence": plan.evidence, "chip": plan.chip.name}
 
 
