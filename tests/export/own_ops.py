@@ -48,6 +48,21 @@ def requantised_product(k, a, b):
         k.copy(k.vector(np.rint(k.copy(ring[mine, cols], "UB") / 512).clip(-128, 127), "int8"), c[mine, cols])
 
 
+@own(
+    lambda a, b, s: np.clip(np.rint((a @ b).astype("f4") * (s.astype("f4") / 64)), -128, 127),
+    0,
+    a=((M, K), "int8"),
+    b=((K, N), "int8"),
+    s=(N, "float32"),
+)
+def scaled_by_fixpipe(k, a, b, s):
+    c, smaller = k.output("c", (M, N), "int8"), k.workspace("smaller", N, "float32")
+    with k.deal((1, 1)):
+        k.copy(k.vector(k.copy(s, "UB") / 64), smaller)
+    with k.deal((M, size(k, "tile_m", 16, 48)), (N, size(k, "tile_n", 32, 96))) as (rows, cols):
+        k.copy(product(k, a, b, rows, cols, "int32"), c[rows, cols], scale=k.copy(smaller[cols], "L1"))
+
+
 @own(lambda a, b: (a @ b).sum(0, keepdims=True), **HALVES)
 def column_sums_of_a_product(k, a, b):
     """Each vector core sums its own rows, so their shares cannot be taken together."""

@@ -16,6 +16,7 @@ from tilekit.lowering.program import programs
 
 from export import interpreter
 from export.own_ops import OWN_OPS
+from export.random_ops import random_op
 from problems import CHIPS, FAMILIES, TOLERANCE, Problem, noise, random_plan, softmax
 
 pytestmark = pytest.mark.triton
@@ -56,6 +57,14 @@ def test_users_own_ops(name, folder):
     problem = OWN_OPS[name]
     for plan in tk.solve(problem.op, "910B1", best=6)[::2]:
         interpreter.assert_computes(plan, problem, folder)
+
+
+@pytest.mark.parametrize("seeds", [range(60, 90), pytest.param(range(90, 600), marks=pytest.mark.slow)], ids=str)
+def test_random_descriptions_compute_what_they_execute(seeds, folder):
+    for op, (m, n) in map(random_op, seeds):
+        plan, inputs = tk.solve(op, "910B1"), {"x": noise((m, n), "float32"), "w": noise((n, n), "float32", 1)}
+        outputs = [each.values for each in tk.execute(plan, **inputs).values()]
+        interpreter.assert_computes(plan, Problem(op, inputs, outputs, 1e-4), folder)
 
 
 def gelu(x):

@@ -14,13 +14,12 @@ from typing import Any
 
 from networkx.utils import UnionFind
 
-from tilekit.export.triton.nest import Nest, is_fill, refusal, with_views
+from tilekit.export.triton.nest import VERSION, Nest, as_described, is_fill, refusal, with_views
 from tilekit.kernel.expr import names_in
 from tilekit.kernel.ir import NEW_AXIS, Stage, View
 from tilekit.kernel.primitives import Copy, Relayout
 
 Reaching = dict[str, frozenset[int]]  # for each buffer, the numbers of the stages whose writes it may hold
-VERSION = "\0"  # parts a buffer's name from the number of one use of it
 
 
 def reaching_writes(stages: Sequence[Stage]) -> list[Reaching]:
@@ -55,7 +54,7 @@ def with_uses_apart(nest: Nest) -> Nest:
     for number, (stage, state) in enumerate(zip(nest.stages, reaching)):
         for view in stage.reads:
             if view.name not in nest.tensors and view.name not in state:
-                raise refusal(stage, f"it reads {view.name!r}, which no earlier stage of its job writes")
+                raise refusal(stage, f"it reads {as_described(view.name)!r}, which no earlier stage of its job writes")
             together.union(*((view.name, writer) for writer in state.get(view.name, ())))
         for view in () if stage.fresh else stage.writes:
             together.union(*((view.name, writer) for writer in (number, *state.get(view.name, ()))))
@@ -78,7 +77,7 @@ def with_uses_apart(nest: Nest) -> Nest:
 
 
 def with_loads_forwarded(nest: Nest) -> Nest:
-    """The nest with reads of a plain copy turned into reads of its source, and with no stage that nothing needs."""
+    """The nest with reads of a plain copy turned into reads of its source."""
     stages = list(nest.stages)
     for number, state in enumerate(reaching_writes(stages)):
         stage, reads = stages[number], []
@@ -90,7 +89,12 @@ def with_loads_forwarded(nest: Nest) -> Nest:
                 view = _same_elements(nest, view, copy.writes[0], copy.reads[0])
             reads.append(view)
         stages[number] = dataclasses.replace(stage, reads=tuple(reads))
-    needed, count = set(nest.tensors), 0
+    return without_dead_stages(nest.with_stages(stages))
+
+
+def without_dead_stages(nest: Nest) -> Nest:
+    """The nest with only the stages whose results reach a tensor."""
+    stages, needed, count = nest.stages, set(nest.tensors), 0
     while count < len(needed):
         count = len(needed)
         needed.update(view.name for stage in stages[::-1] if stage.writes[0].name in needed for view in stage.reads)

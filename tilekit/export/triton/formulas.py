@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from tilekit.export.triton.blocks import Block, along, constant, replaced
 from tilekit.export.triton.nest import refusal
 from tilekit.export.triton.text import tidy
 from tilekit.hardware.dtypes import bits, is_float, widened
-from tilekit.kernel.expr import Expr, Term, value
+from tilekit.kernel.expr import Expr, Term, in_order
 from tilekit.kernel.formula import OPERATIONS, REDUCTIONS, Formula, compute
 from tilekit.kernel.ir import Stage
 
@@ -129,7 +129,9 @@ class FormulaWriter:
         return self._along_an_axis(step, args[0], step.detail % len(args[0].shape))
 
     def _constant(self, term: Term) -> Block:
-        sample = value(term, defaultdict(lambda: 1))
+        parts = in_order([term])
+        fractional = any(part.op == "div" or float in map(type, part.args) for part in parts)
+        sample = (0.5 if fractional else 1) if parts else term
         dtype = "bool" if isinstance(sample, bool) else "float32" if isinstance(sample, float) else "int32"
         return Block(self._writer.indices.text(term), dtype) if isinstance(term, Expr) else constant(term, dtype)
 

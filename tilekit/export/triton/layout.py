@@ -10,7 +10,7 @@ from networkx.utils import UnionFind
 
 from tilekit.export.triton.dataflow import is_whole
 from tilekit.export.triton.merging import MAX_BLOCK
-from tilekit.export.triton.nest import Nest, is_fill, refusal
+from tilekit.export.triton.nest import Nest, as_described, is_fill, refusal
 from tilekit.hardware.chip import FRACTAL
 from tilekit.kernel.expr import up
 from tilekit.kernel.formula import ALONG_AN_AXIS, REDUCTIONS
@@ -61,7 +61,7 @@ class Layout:
         for axis, size in zip(view.axes, view.tile):
             longest = self._nest.bounds.upper(size)
             if not math.isfinite(longest):
-                raise refusal(stage, f"nothing bounds the size of its tile of {view.name!r}")
+                raise refusal(stage, f"nothing bounds the size of its tile of {as_described(view.name)!r}")
             name = None if axis == NEW_AXIS else (view.name, axis) if self._holds(view) else (stage.name, number, axis)
             if name is not None:
                 self._least[name] = max(self._least.get(name, 1), int(longest))

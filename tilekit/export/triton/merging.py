@@ -12,8 +12,7 @@ import math
 from collections.abc import Sequence
 
 from tilekit.export.triton.bounds import linear
-from tilekit.export.triton.dataflow import VERSION
-from tilekit.export.triton.nest import Nest, is_fill, with_terms, with_views
+from tilekit.export.triton.nest import VERSION, Nest, is_fill, with_terms, with_views
 from tilekit.kernel.expr import Expr, Term, make, names_in, substituter
 from tilekit.kernel.formula import ALONG_AN_AXIS
 from tilekit.kernel.ir import SUB_CORE, Loop, Stage, View, names_within
@@ -92,7 +91,12 @@ def without_sub_cores(nest: Nest, count: int) -> Nest:
 
     if all(map(can_join, nest.stages)):
         return nest.with_stages(with_terms(with_views(stage, grown), whole) for stage in nest.stages)
-    return nest.with_stages(on(n, stage) for stage in nest.stages for n in range(count if stage.per_sub_core else 1))
+
+    def has_work(sub_core: int, stage: Stage) -> bool:
+        sizes = (substituter({SUB_CORE: sub_core})(size) for view in stage.views for size in view.size)
+        return (stage.per_sub_core or sub_core == 0) and all(nest.bounds.upper(size) > 0 for size in sizes)
+
+    return nest.with_stages(on(n, stage) for stage in nest.stages for n in range(count) if has_work(n, stage))
 
 
 def loops_within_l1(nest: Nest) -> set[str]:

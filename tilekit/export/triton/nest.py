@@ -19,11 +19,17 @@ from tilekit.lowering.program import Program
 _ONLY_TIMED = (Issue, Marker, ReadTiling)
 _EXPRESSIBLE = (Band, Clear, Copy, Img2col, Mmad, Relayout, Vector)
 Change = Callable[[Term], Term]
+VERSION = "\0"  # parts the name of a buffer or a stage from what tells its copies apart
+
+
+def as_described(name: str) -> str:
+    return name.partition(VERSION)[0]
 
 
 def refusal(stage: Stage, cause: str) -> TilekitError:
     return TilekitError(
-        f"Stage {stage.name!r} cannot be written in Triton: {cause}. plan.listing() shows the program to port by hand."
+        f"Stage {as_described(stage.name)!r} cannot be written in Triton: {cause}. "
+        "plan.listing() shows the program to port by hand."
     )
 
 

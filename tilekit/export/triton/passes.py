@@ -10,7 +10,7 @@ from tilekit.lowering.program import Program
 def triton_nest(program: Program) -> tuple[Nest, set[str]]:
     """The nest, and the names of the loops that are left to the compiler."""
     nest = merging.without_sub_cores(nest_of(program), program.phase.sub_cores)
-    nest = dataflow.with_uses_apart(without_single_trips(nest))
+    nest = dataflow.with_uses_apart(without_single_trips(dataflow.without_dead_stages(nest)))
     within_l1, cut = merging.loops_within_l1(nest), {loop.name for loop in nest.loops}
     nest = merging.with_cuts_undone(dataflow.with_loads_forwarded(nest), within_l1)
     merged = cut - {loop.name for loop in nest.loops}

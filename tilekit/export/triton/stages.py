@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tilekit.export.triton import dtypes
 from tilekit.export.triton.blocks import Block, along, constant, replaced
-from tilekit.export.triton.dataflow import VERSION, room_for
+from tilekit.export.triton.dataflow import room_for
 from tilekit.export.triton.formulas import FormulaWriter
 from tilekit.export.triton.indices import Indices
 from tilekit.export.triton.layout import Layout
 from tilekit.export.triton.memory import Access, access, clamped
-from tilekit.export.triton.nest import Nest, is_fill, refusal
+from tilekit.export.triton.nest import Nest, as_described, is_fill, refusal
 from tilekit.export.triton.text import Line, Names, assignment, tidy
-from tilekit.hardware.dtypes import widened
+from tilekit.hardware.dtypes import is_float, widened
 from tilekit.kernel.expr import Term, names_in
 from tilekit.kernel.ir import NEW_AXIS, Loop, Stage, View
 from tilekit.kernel.primitives import Band, Clear, Img2col, Mmad, Vector
@@ -47,7 +50,7 @@ class StageWriter:
         self.scratch: dict[str, tuple[tuple[int, ...], str]] = {}  # the shape and dtype that each program needs
         for name, uses in nest.uses.items():
             if name not in nest.tensors:
-                stem = _MEMORY_SUFFIX.sub("", name.partition(VERSION)[0])
+                stem = _MEMORY_SUFFIX.sub("", as_described(name))
                 self._words[name] = names.new(f"{stem}_tile" if stem in tensors else stem, "{}_ptr")
                 if name not in self._layout.values:
                     self.scratch[self._words[name]] = room_for(nest, [view for _, view in uses]), uses[0][1].dtype
@@ -97,14 +100,21 @@ class StageWriter:
         elif isinstance(primitive, Clear) and not stage.reads:
             result = constant(0, stage.writes[0].dtype)
         elif len(stage.reads) > 1 and not any(view.indirect for view in stage.views):
-            scale, sums = (self.read(stage, number, "float32") for number in (0, 1))
-            result = dataclasses.replace(sums, text=f"({sums.text}) * ({scale.text})", zeroed=False)
+            result = self._scaled(stage)
         else:
             result = self.read(stage, len(stage.reads) - 1)
         if stage.writes[0].name in self._layout.values:
             self._assign(stage, result)
         else:
             self._store(stage, result)
+
+    def _scaled(self, stage: Stage) -> Block:
+        """What FixPipe makes of sums and their scales. Towards an integer type it rounds and saturates."""
+        (scale, sums), dtype = (self.read(stage, number, "float32") for number in (0, 1)), stage.writes[0].dtype
+        text = f"({sums.text}) * ({scale.text})"
+        if not is_float(dtype):
+            text = f"tl.minimum(tl.maximum(tl.math.rint({text}), {np.iinfo(dtype).min}.0), {np.iinfo(dtype).max}.0)"
+        return dataclasses.replace(sums, text=text, zeroed=False)
 
     def _product(self, stage: Stage, primitive: Mmad) -> Block:
         total, operands = stage.writes[0], []
@@ -269,6 +279,9 @@ class StageWriter:
             lines = [add if adds else store]
         else:
             lines = [Line(f"if {tidy(self.indices.condition(adds))}:", body=[add]), Line("else:", body=[store])]
+        # The interpreter ignores a mask that is one false element.
+        if tests := self._not_empty(stage, () if math.prod(block.shape) == 1 else view.tile):
+            lines = [Line(f"if {tidy(' & '.join(tests))}:", body=lines)]
         if not isinstance(adds, int) or any(own in user.reads for user, own in self.nest.uses[view.name]):
             lines = [Line(_BARRIER), *lines, Line(_BARRIER)]  # this program comes back to what it stores
         self._scopes[-1].lines += lines
@@ -285,13 +298,18 @@ class StageWriter:
             len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(stage.loops, user.loops))))
             for user, _ in uses
         )
-        kept = [] if stage.fresh else self._left_alone(stage, own, shape, shared)
+        kept = [] if stage.fresh else self._left_alone(stage, own, shape, shared) + self._not_empty(stage, view.tile)
         if name not in self._assigned and (kept or shared < len(stage.loops)):
             self._scopes[1 + shared].lines.append(assignment(name, dtypes.filled(shape, 0, view.dtype), optional=False))
         self._assigned.add(name)
         text = f"tl.where({' & '.join(kept)}, {text}, {name})" if kept else text
         if tidy(text) != name:
             self._add(assignment(name, text, optional=False))
+
+    def _not_empty(self, stage: Stage, masked: Sequence[Term]) -> list[str]:
+        """A stage does nothing while one of its tiles is empty. The tests of that, but for sizes that a mask covers."""
+        sizes = dict.fromkeys(size for view in stage.views for size in view.tile if size not in masked)
+        return [f"({self.indices.text(size)} > 0)" for size in sizes if self.nest.bounds.lower(size) < 1]
 
     def _left_alone(self, stage: Stage, own: Sequence[int], shape: Sequence[int], shared: int) -> list[str]:
         """The masks of a write to a value, along the axes where the rest of the value may be used again."""
