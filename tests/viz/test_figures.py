@@ -138,7 +138,7 @@ def test_an_interval_is_a_band_with_a_gap_where_a_point_failed(tmp_path):
 
 
 def test_plans_and_their_sweeps_show_their_intervals(evil):
-    for plan in (evil,):
+    for plan in (evil, tk.solve(tk.trace(np.exp, tk.Tensor(4096, "float16")), "910B1")):
         low, high = plan.interval_us
         for shown in (plan._repr_html_(), tk.plot.timeline(plan).layout.meta["title"][1]):
             assert f"90% interval {low:.1f} to {high:.1f} µs" in shown

@@ -56,10 +56,8 @@ def backing(about: Mapping[str, Any]) -> str:
 def plan_backing(plan: Plan | ModelPlan) -> str:
     """With the interval that is meant to hold 90% of device timings."""
     about = backing(results.provenance(plan) if isinstance(plan, Plan) else running.provenance(plan))
-    if (interval := getattr(plan, "interval_us", None)) is None:
-        return about
     unit, per_unit = _time_unit(plan.time_us)
-    low, high = (f"{end / per_unit:,.{1 if end / per_unit < 1000 else 0}f}" for end in interval)
+    low, high = (f"{end / per_unit:,.{1 if end / per_unit < 1000 else 0}f}" for end in plan.interval_us)
     return f"90% interval {low} to {high} {unit}; {about.removesuffix(', error unknown')}"
 
 
