@@ -19,6 +19,11 @@ def causal(q, k, v):
     return softmax(np.where(np.tri(19, 37, 18, dtype=bool), scores, -np.inf)) @ np.repeat(v, 2, 1)
 
 
+def biased_by_head(q, k, v, bias):
+    scores = (q @ k.swapaxes(-1, -2) + bias).reshape(2, 3, 9, 9) + np.where(np.tri(9, dtype=bool), 0, -np.inf)
+    return softmax(scores).reshape(6, 9, 9) @ v
+
+
 def weights_too(q, k, v):
     weights = softmax(q @ k.T)
     return weights @ v, weights
@@ -32,6 +37,7 @@ def layer_norm(x, gain):
 MODELS = {
     "attention": (attention, [(2, 3, 19, 8), (2, 3, 37, 8), (2, 3, 37, 5), (2, 1, 1, 37)], ["attention"]),
     "causal": (causal, [(2, 4, 19, 8), (2, 2, 37, 8), (2, 2, 37, 8)], ["attention"]),
+    "biased by head": (biased_by_head, [(6, 9, 8), (6, 9, 8), (6, 9, 8), (6, 1, 9)], ["attention"]),
     "weights too": (weights_too, [(9, 8), (11, 8), (11, 4)], ["matmul", "softmax", "matmul"]),
     "layer norm": (layer_norm, [(3, 7, 50), (50,)], ["layer_norm"]),
     "column sums": (lambda x: np.tanh(np.abs(x).sum(0)), [(20, 20)], ["fused"]),
@@ -42,6 +48,7 @@ MODELS = {
     "product used twice": (lambda x, w: (lambda y: y * y.T)(x @ w), [(6, 4), (4, 6)], None),
     "mask of truth values": (lambda x, y: (np.where(x > y, x, 0), x > y), [(4, 40), (40,)], None),
     "not modelled": (lambda x: np.median(np.exp(x), axis=1) + 1, [(4, 10)], ["exp", "add"]),
+    "any": (lambda x: np.where((x > 2).any(1, keepdims=True), x, 0), [(9, 40)], ["fused"]),
     "scan": (lambda x: np.cumsum(np.exp(x), axis=1)[:, ::2] + 1, [(4, 10)], ["exp", "cumsum", "gather", "add"]),
     "no kernel": (lambda x: x.reshape(-1), [(4, 10)], []),
 }

@@ -95,6 +95,20 @@ def test_a_qdq_convolution_multiplies_integers():
     assert [dtype for name, dtype in plan.model.graph.nodes(data="dtype") if name.startswith("conv")] == ["int32"]
 
 
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_a_recurrent_layer_is_unrolled_into_tiled_kernels(op, gates):
+    text = f"g (float[3, 2, 8] x) => (float[3, 1, 2, 16] y) {{ y = {op}<hidden_size=16>(x, w, r, b) }}"
+    shapes = {"w": (1, gates * 16, 8), "r": (1, gates * 16, 16), "b": (1, gates * 32)}
+    weights = {name: noise(shape, F32, seed) / 3 for seed, (name, shape) in enumerate(shapes.items())}
+    assert tk.simulate(solved(parsed(text, **weights), noise((3, 2, 8), F32, 3))).modelled.all()
+
+
+def test_a_transposed_convolution_multiplies_no_zeros():
+    text = "g (float[1, 4, 5, 5] x) => (float[1, 3, 10, 10] y) { y = ConvTranspose<strides=[2, 2]>(x, w, b) }"
+    plan = solved(parsed(text, w=noise((4, 3, 2, 2), F32), b=noise(3, F32)), noise((1, 4, 5, 5), F32, 1))
+    assert tk.simulate(plan).modelled.all() and "conv2d(1x4x5x5, 12x4x1x1" in repr(plan)
+
+
 def test_batch_norm_folds_into_the_convolution():
     text = """g (float[2, 4, 7, 7] x) => (float[2, 8, 4, 4] y) {
         c = Conv<auto_pad="SAME_UPPER", strides=[2, 2], group=2>(x, w)

@@ -160,6 +160,8 @@ def test_many_ops_keep_pytorchs_values(torch):
                 in_place(x),
             ),
             *(F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 2, ceil_mode=True), F.adaptive_avg_pool2d(x, 4)),
+            *(F.avg_pool2d(x, 320, ceil_mode=True), F.max_pool2d(x, (7, 9)), F.avg_pool2d(x, (8, 2), ceil_mode=True)),
+            F.conv_transpose2d(x, weight, x[0, :2, 0, 0], (3, 2), (2, 0), (2, 1), 1, (1, 2)),
             *(
                 F.max_pool2d(x, 2, 2, 0, 2, True),
                 F.conv_transpose2d(x, weight, None, 2, 1, 1, 3),

@@ -15,15 +15,22 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 # Run after the first code cell, which holds the settings.
 CHANGED = {
     "01_quickstart": "CHIP = '910B3'; M = N = K = 1024; ROWS, COLUMNS = 77, 5001",
+    "02_whole_models": "CHIP = '310P3'; MODEL = 'gpt2'; PROMPT = CONTEXT = 100; BATCHES = [1, 3]; HBM_SHARES = [1]",
     "03_memory_and_speed": "CHIP = '310P3'; M, N, K = 100, 700, 300; TILE = 16, 1024; SORTED = 10, 3000",
     "04_paper_figures": "CHIP = '910B4'; HEADS, KV_HEADS, HEAD_DIM = 14, 2, 64; CONTEXTS = [100, 300]",
     "06_solvers": "CHIP = '950PR'; MODEL = 'qwen2.5-0.5b'; M, N, K = 16, 4096, 512",
     "08_own_kernels": "CHIP = '950PR'; ROWS, COLUMNS = 77, 1001; M, N, K = 50, 70, 300",
+    "07_mlir_and_fusion": "CHIP = '910B3'; HEADS, HEAD_DIM = 3, 40; LENGTHS = [1000, 3000]",
     "09_commissioning": "CHIP = '910B4'; SHAPES = [(3, 5), (9, 100_001)]",
 }
 # Run after the last cell, under both settings.
 CLAIMS = {
     "01_quickstart": "assert error <= step and curve.feasible.all() and board.plan == plan",
+    "02_whole_models": """
+assert memory.feasible.all() and served.feasible.all() and (served.tokens_per_s.diff("batch") > 0).all()
+assert (memory.time_us <= memory.time_us.isel(l2=0, hbm_gb_s=0) * (1 + memory.gap)).all()
+assert all((FOLDER / f"{name}.{kind}").stat().st_size for name in figures for kind in (suffix, "csv"))
+""",
     "03_memory_and_speed": """
 assert shrunk.feasible.all() and (shrunk.time_us >= plan.time_us / (1 + plan.gap) - 1e-6).all()
 assert (ours.diff("tmp_bytes").fillna(0) <= 1e-9).all() and (ours <= theirs + 1e-9).any()
@@ -41,6 +48,7 @@ assert tk.simulate(frugal).peak_bytes.sel(memory="L1") < tk.simulate(few[0]).pea
 assert not too_many.ok and listed - shared == too_many.needed["UB"] and error < 1e-2 and differing == 0
 assert triton_errors == [0, 0] if "TRITON_INTERPRET" in os.environ else not has_triton
 """,
+    "07_mlir_and_fusion": "assert error < 1e-5 and (share[['time_us', 'gm_bytes']].diff().dropna() < 0).all().all()",
     "09_commissioning": """
 assert verdict == "succeeds" and failure.shape == (4096,) and remaining is None
 assert results.ok.all() and results.executed.all()

@@ -77,8 +77,14 @@ class Launch(NamedTuple):
 
 
 def any_layer(name: str) -> str:
-    """A kernel's name with a star for the number of its layer."""
-    return _INDEX.sub("*", name, count=1)
+    """A kernel's name with a star for each number in its path."""
+    return _INDEX.sub("*", name)
+
+
+def common_name(first: str, second: str) -> str:
+    """Of two kernels that differ only in such numbers, with a star where they do."""
+    parts = zip(re.split("([.:])", first), re.split("([.:])", second))
+    return "".join(one if one == other else "*" for one, other in parts)
 
 
 def tiled_cost(plan: Plan) -> Cost:

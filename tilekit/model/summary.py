@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tilekit.errors import unknown
 from tilekit.hardware.sizes import size_text
-from tilekit.model.launches import any_layer
+from tilekit.model.launches import any_layer, common_name
 from tilekit.model.node import COLLECTIVES
 from tilekit.sim.plan import Plan
 
@@ -40,7 +40,9 @@ def groups(plan: ModelPlan) -> list[Group]:
     for name, node in plan.graph.nodes(data=True):
         key = any_layer(name), node["op"]
         if seen := found.get(key):
-            found[key] = seen._replace(name=key[0], count=seen.count + 1, time_us=seen.time_us + node["time_us"])
+            found[key] = seen._replace(
+                name=common_name(seen.name, name), count=seen.count + 1, time_us=seen.time_us + node["time_us"]
+            )
         else:
             found[key] = Group(
                 name, node["op"], node["kind"], plan.kernels.get(name), node["modelled"], 1, node["time_us"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -133,6 +134,11 @@ def pool(
     counts_padding: bool = True,
 ) -> Any:
     """With `ceil_mode`, a last window may hang over the end. An average never counts that overhang."""
+    if ceil_mode and max(dilations) == 1:  # a window longer than its axis takes just that axis
+        kernel = [min(taps, size + sum(ends)) for taps, size, ends in zip(kernel, x.shape[2:], pads)]
+    if tuple(kernel) == x.shape[2:] and max(dilations) == 1 and not np.any(pads):
+        image = tuple(range(2, x.ndim))
+        return np.max(x, image, keepdims=True) if op == "max_pool" else mean(x, image, True)
     reach = []
     for size, taps, step, (low, high), gap in zip(x.shape[2:], kernel, strides, pads, dilations, strict=True):
         spare = size + low + high - gap * (taps - 1) - 1
@@ -161,18 +167,24 @@ def transposed_conv(
     groups: int,
     output_padding: Sequence[int],
 ) -> Any:
-    """As a convolution of the input with zeros between its elements, which is how the cube does it."""
-    lengths = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], strides)]
-    spread: Any = full(x.builder, (*x.shape[:2], *lengths), 0, x.node.dtype)
-    spread[(..., *(slice(None, None, step) for step in strides))] = x
-    kernel = weight.shape[2:]
-    filters = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2).reshape(-1, x.shape[1] // groups, *kernel)
-    filters = filters[(..., *(slice(None, None, -1),) * len(kernel))]
-    axes = zip(kernel, dilations, pads, output_padding)
-    margins = [(gap * (taps - 1) - low, gap * (taps - 1) - high + more) for taps, gap, (low, high), more in axes]
-    padded = x.whole(whole_ops.pad, spread, [(0, 0), (0, 0), *margins])
-    ones, none = (1,) * len(kernel), [(0, 0)] * len(kernel)
-    return x.whole(whole_ops.conv, padded, filters, bias, ones, none, dilations, groups)
+    """As one convolution that gives each phase of the stride as channels, and then an interleaving of those."""
+    rank, batch, channels = x.ndim - 2, x.shape[0], weight.shape[1] * groups
+    spans = [gap * (taps - 1) + 1 for taps, gap in zip(weight.shape[2:], dilations)]
+    taps = [math.ceil(span / step) for span, step in zip(spans, strides)]
+    filters: Any = full(x.builder, (*weight.shape[:2], *np.multiply(taps, strides).tolist()), 0, x.node.dtype)
+    filters[(..., *(slice(0, span, gap) for span, gap in zip(spans, dilations)))] = weight
+    filters = filters.reshape(groups, -1, weight.shape[1], *itertools.chain(*zip(taps, strides)))
+    filters = filters.transpose(0, 2, *range(4, 3 + 2 * rank, 2), 1, *range(3, 3 + 2 * rank, 2))
+    filters = filters.reshape(-1, x.shape[1] // groups, *taps)[(..., *(slice(None, None, -1),) * rank)]
+    axes = zip(x.shape[2:], strides, spans, pads, output_padding)
+    kept = [slice(low, (size - 1) * step + span - high + more) for size, step, span, (low, high), more in axes]
+    axes = zip(x.shape[2:], strides, taps, kept)
+    margins = [(count - 1, max(0, math.ceil(part.stop / step) - size)) for size, step, count, part in axes]
+    bias = None if bias is None else np.repeat(bias, math.prod(strides), 0)
+    phases = x.whole(whole_ops.conv, x, filters, bias, (1,) * rank, margins, (1,) * rank, groups)
+    order = itertools.chain(*((2 + rank + axis, 2 + axis) for axis in range(rank)))
+    y = phases.reshape(batch, channels, *strides, *phases.shape[2:]).transpose(0, 1, *order)
+    return y.reshape(batch, channels, *np.multiply(phases.shape[2:], strides).tolist())[(..., *kept)]
 
 
 def resized(x: Any, axis: int, positions: np.ndarray, linear: bool) -> Any:

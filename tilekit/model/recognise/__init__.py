@@ -5,7 +5,18 @@ from __future__ import annotations
 from tilekit.model.meaning import ELEMENTWISE
 from tilekit.model.model import Model
 from tilekit.model.node import WINDOWED
-from tilekit.model.recognise import arithmetic, convolutions, gates, layouts, lookups, norms, quantised, rotary, scores
+from tilekit.model.recognise import (
+    arithmetic,
+    convolutions,
+    gates,
+    layouts,
+    lookups,
+    norms,
+    quantised,
+    reductions,
+    rotary,
+    scores,
+)
 from tilekit.model.recognise.rewriting import Matcher, rewritten
 
 _PADDING: dict[str, list[Matcher]] = {"update": [lookups.padding]}
@@ -21,6 +32,7 @@ _MATCHERS: dict[str, list[Matcher]] = {
     "softmax": [scores.masks_added],
     "matmul": [quantised.matmul],
     "conv": [convolutions.padded, quantised.conv],
+    "reduce": [reductions.of_truth_values],
     "scatter": [lookups.scatter],
     "floor_divide": [arithmetic.by_power_of_two],
     "remainder": [arithmetic.by_power_of_two],

@@ -36,13 +36,18 @@ def _without_guard(graph: Graph, weights: Node) -> Node:
 
 def _masked(graph: Graph, node: Node) -> tuple[Node, Mask]:
     """The scores behind their masks, in the form that `recognise` leaves them in."""
-    found = Mask(None, False, None)
-    while node.op == "add" and (parts := scores_and_mask(graph.nodes, node)):
+    found, shape, b = Mask(None, False, None), node.shape, graph.builder
+    while node.op == "add" and node.shape[-2:] == shape[-2:] and (parts := scores_and_mask(graph.nodes, node)):
         scores, mask = parts
-        own = simplified(graph.builder, mask, *node.shape[-2:])
+        own = simplified(b, mask, *node.shape[-2:])
         if own.rest is None and not found.causal:
             found = own._replace(rest=found.rest)
         elif found.rest is None:
+            if node.shape != shape:  # it was added before the batch and the heads were told apart
+                lead, own_lead = (
+                    (shape[:-2], node.shape[:-2]) if math.prod(mask.shape[:-2]) > 1 else ((), mask.shape[:-2])
+                )
+                mask = b.reshape(b.broadcast(mask, (*own_lead, *mask.shape[-2:])), (*lead, *mask.shape[-2:]))
             found = found._replace(rest=mask)
         else:
             break

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tilekit.hardware.dtypes import bits, dtype_name
+from tilekit.hardware.dtypes import bits, dtype_name, widened
 from tilekit.model import whole_ops
 from tilekit.model.importers import functions as f
 from tilekit.model.importers.functions import Value
@@ -314,6 +314,47 @@ def _batch_norm(
     return f.batch_norm(x, weight, bias, mean, variance, epsilon)
 
 
+def _depth_to_space(x: Any, blocksize: int, mode: str = "DCR") -> Any:
+    batch, _, height, width = x.shape
+    if mode == "DCR":
+        blocks = x.reshape(batch, blocksize, blocksize, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, -1, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, -1, height * blocksize, width * blocksize)
+
+
+def _space_to_depth(x: Any, blocksize: int) -> Any:
+    batch, height, width = x.shape[0], x.shape[2] // blocksize, x.shape[3] // blocksize
+    blocks = x.reshape(batch, -1, height, blocksize, width, blocksize).transpose(0, 3, 5, 1, 2, 4)
+    return blocks.reshape(batch, -1, height, width)
+
+
+def _local_response_norm(x: Any, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Any:
+    pads = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
+    squares = x.whole(whole_ops.pad, x.astype(widened(x.node.dtype)) ** 2, pads)
+    total = functools.reduce(np.add, (squares[:, start : start + x.shape[1]] for start in range(size)))
+    return (x / f.power(bias + alpha / size * total, beta)).astype(x.dtype)
+
+
+def _log_sum_exp(x: Any, axes: Any, keepdims: bool) -> Any:
+    largest = np.max(x, axes, keepdims=True)
+    shift = np.where(abs(largest) == np.inf, 0, largest)
+    total = np.log(np.sum(np.exp((x - shift).astype(widened(x.node.dtype))), axes, keepdims=keepdims))
+    return total + shift.reshape(total.shape)
+
+
+def _unit_length(x: Any, axis: int = -1, p: int = 2) -> Any:
+    wide = x.astype(widened(x.node.dtype))
+    length = np.sum(abs(wide), axis, keepdims=True) if p == 1 else np.sqrt(np.sum(wide**2, axis, keepdims=True))
+    return np.where(length == 0, 0, wide / length).astype(x.dtype)
+
+
+def _one_hot(indices: Any, depth: Any, values: Any, axis: int = -1) -> Any:
+    size, places = int(_listed(depth)[0]), np.expand_dims(indices.astype(np.int64), axis)
+    classes = places.like(places.builder.iota(size, axis % places.ndim, places.ndim))
+    return np.where(np.where(places < 0, places + size, places) == classes, values[1], values[0])
+
+
 def _variadic(function: Handler) -> Handler:
     return lambda *inputs: functools.reduce(function, inputs)
 
@@ -321,6 +362,7 @@ def _variadic(function: Handler) -> Handler:
 _SAME_IN_NUMPY = (
     *("Abs", "Add", "Ceil", "Cos", "Cosh", "Exp", "Floor", "Log", "Reciprocal", "Sign", "Sin", "Sinh", "Sqrt", "Tan"),
     *("Tanh", "Equal", "Less", "Greater", "Where", "MatMul", "IsNaN", "Asin", "Acos", "Atan"),
+    *("Asinh", "Acosh", "Atanh"),
 )
 OPERATORS: dict[str, Handler] = {
     **{name: getattr(np, name.lower()) for name in _SAME_IN_NUMPY},
@@ -336,6 +378,11 @@ OPERATORS: dict[str, Handler] = {
     "LeakyRelu": lambda x, alpha=0.01: np.where(x > 0, x, x * alpha),
     "PRelu": lambda x, slope: np.where(x > 0, x, x * slope),
     "Elu": lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x)),
+    "Selu": lambda x, alpha=1.67326324, gamma=1.05070099: gamma * np.where(x > 0, x, alpha * np.expm1(x)),
+    "Celu": lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x / alpha)),
+    "ThresholdedRelu": lambda x, alpha=1: np.where(x > alpha, x, 0),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Mean": lambda *inputs: functools.reduce(np.add, inputs) / len(inputs),
     "Gelu": f.gelu,
     "Swish": lambda x, alpha=1: x / (1 + np.exp(-alpha * x)),
     "Softplus": f.softplus,
@@ -361,6 +408,9 @@ OPERATORS: dict[str, Handler] = {
     "Slice": _slice,
     "Split": _split,
     "Pad": _pad,
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+    "OneHot": _one_hot,
     "Trilu": lambda x, k=None, upper=1: (np.triu if upper else np.tril)(x, (_listed(k) or [0])[0]),
     "Gather": _gather,
     "GatherElements": lambda x, indices, axis=0: f.gathered_along(x, axis, indices),
@@ -374,6 +424,9 @@ OPERATORS: dict[str, Handler] = {
     "ReduceMean": _reduction(f.mean),
     "ReduceL2": _reduction(lambda x, axes, keepdims: np.sqrt(np.sum(x**2, axes, keepdims=keepdims))),
     "ReduceSumSquare": _reduction(lambda x, axes, keepdims: np.sum(x**2, axes, keepdims=keepdims)),
+    "ReduceL1": _reduction(lambda x, axes, keepdims: np.sum(abs(x), axes, keepdims=keepdims)),
+    "ReduceLogSum": _reduction(lambda x, axes, keepdims: np.log(np.sum(x, axes, keepdims=keepdims))),
+    "ReduceLogSumExp": _reduction(_log_sum_exp),
     "ArgMax": _position_of(np.argmax),
     "ArgMin": _position_of(np.argmin),
     "CumSum": _cumsum,
@@ -402,6 +455,8 @@ OPERATORS: dict[str, Handler] = {
         num_groups,
         epsilon,
     ),
+    "LRN": _local_response_norm,
+    "LpNormalization": _unit_length,
     "BatchNormalization": _batch_norm,
     "Attention": _attention,
     "RotaryEmbedding": _rotary,

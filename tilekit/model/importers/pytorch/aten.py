@@ -232,7 +232,8 @@ def _histogram(x: Any, bins: int, low: float, high: float) -> Any:
     edges = np.linspace(low, high, bins + 1, dtype=np.float32)
     edges[-1] = np.nextafter(edges[-1], np.inf)
     starts, ends = (f.constant(x.builder, each[:, None]) for each in (edges[:-1], edges[1:]))
-    return ((starts <= x.ravel()) & (x.ravel() < ends)).astype(np.float32).sum(1)
+    values = x.ravel().astype(np.float32)
+    return ((starts <= values) & (values < ends)).astype(np.float32).sum(1)
 
 
 def _grouped_product(a: Value, b: Value, offs: Value, bias: None = None, out_dtype: Any = None) -> Value:

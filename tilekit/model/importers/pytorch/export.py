@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import io
 import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -58,13 +61,16 @@ def input_names(function: Any, inputs: Sequence[Any], named: Mapping[str, Any]) 
 def exported(function: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> ExportedProgram:
     """At inference, whichever mode the module is in."""
     wrapper = _TensorsOnly(function)
-    device = next((each.device for each in wrapper.parameters()), None)
+    largest = max(wrapper.parameters(), key=torch.numel, default=None)  # a stray vector may lie elsewhere
+    device = None if largest is None else largest.device
     inputs, named = tree_map(lambda each: _example(each, device), (tuple(inputs), dict(named)))
     modes = {module: module.training for module in wrapper.modules()}
     try:
         wrapper.eval()
-        with torch.no_grad():
-            return torch.export.export(wrapper, tuple(inputs), dict(named), strict=False)
+        with torch.no_grad(), contextlib.redirect_stderr(io.StringIO()) as said:  # a failure prints the whole graph
+            program = torch.export.export(wrapper, tuple(inputs), dict(named), strict=False)
+        sys.stderr.write(said.getvalue())
+        return program
     except Exception as error:  # whatever the user's forward raises
         raise _refusal(error, wrapper) from error
     finally:
@@ -84,10 +90,10 @@ def _refusal(error: Exception, wrapper: torch.nn.Module) -> TilekitError:
         frames = frames.tb_next
     cause = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
     if re.search("data.dependent|unbacked", f"{type(error).__name__} {error}", re.IGNORECASE):
-        return TilekitError(
-            f"A branch or a shape{place} depends on the data: {cause} "
-            "Write it with fixed shapes, as with torch.where, or trace the parts around it."
-        )
+        advice = "Write it with fixed shapes, as with torch.where, or trace the parts around it."
+        if any(each.dtype == torch.float16 for each in wrapper.parameters()):
+            advice += " If it only checks for overflow, trace the module in float32 and call model.astype('float16')."
+        return TilekitError(f"A branch or a shape{place} depends on the data: {cause} {advice}")
     return TilekitError(f"torch.export failed{place}: {cause} Check that the module runs on these inputs.")
 
 
