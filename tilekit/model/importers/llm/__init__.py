@@ -146,7 +146,7 @@ def _step(s: Shard) -> Node:
             fed = feed_forward.dense(s, normed, f"{scope}.mlp", math.ceil(sizes.width / tp))
             fed = s.collective("all_reduce", fed, f"{scope}.mlp", tp)
         x = _added(s, x, fed, scope)
-    last = s.norm(s.slice(x, [(tokens - 1, sequences, tokens), (0, sizes.hidden, 1)]) if tokens > 1 else x, last_norm)
+    last = s.slice(s.norm(x, last_norm), [(tokens - 1, sequences, tokens), (0, sizes.hidden, 1)])
     s.enter("lm_head")
     head = table if sizes.tied else s.tensor("lm_head.weight", *table.shape)
     logits = s.matmul(last, s.swap_last(head), s.dtype)
