@@ -222,6 +222,14 @@ def test_the_model_view_drags_the_chip_and_opens_a_kernel():
     assert board.plan == real
 
 
+def test_a_model_takes_a_dtype_that_its_chip_has():
+    model = tk.trace(np.exp, tk.Tensor(4096, "bfloat16"))
+    board = tk.dashboard(model, "310P3")
+    assert board.plan is None and "float16" in text(board)
+    control(board, "dtype").value = "float16"
+    assert board.plan == tk.solve(model.astype("float16"), "310P3") == copied(board, model=model)
+
+
 @pytest.mark.slow
 def test_the_model_view_solves_the_decoder_that_is_asked_for():
     board = tk.dashboard(tk.trace(np.exp, tk.Tensor(64, "float16")), "910B2")

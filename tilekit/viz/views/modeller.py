@@ -69,6 +69,8 @@ class Modeller(View):
         }
         schemes = {"as configured": None} | {name: name for name in ("none", *SCHEMES)}
         self._arguments["quant"] = widgets.Dropdown(options=schemes, description="quant", **sized("180px"))
+        dtypes = {"as configured": None} | {name: name for name in ("float16", "bfloat16", "float32")}
+        self._dtype = widgets.Dropdown(options=dtypes, description="dtype", **sized("180px"))
         self._chip = widgets.Dropdown(options=chip_choices(chip), value=chip, description="chip", **sized("220px"))
         look = {"continuous_update": False, "style": {"description_width": "78px"}}
         self._sliders = {
@@ -76,10 +78,10 @@ class Modeller(View):
             for name, label in PARAMETERS.items()
         }
         self._kernels = result(widgets.VBox())
-        self._on_change(self._show, self._name, *self._arguments.values(), *self._sliders.values())
+        self._on_change(self._show, self._name, self._dtype, *self._arguments.values(), *self._sliders.values())
         self._on_change(self._reset, self._chip)
         self.children = [
-            row(self._name, *self._arguments.values()),
+            row(self._name, *self._arguments.values(), self._dtype),
             row(self._chip, self._button("real chip", self._reset), self._code_button(self._as_code)),
             self._code,
             row(*self._sliders.values()),
@@ -108,7 +110,11 @@ class Modeller(View):
         return {name: each for name, each in dragged.items() if each != figure_of(self._chip.value, name)}
 
     def _request(self) -> dict[str, Any]:
-        return {name: control.value for name, control in self._arguments.items()}
+        return {name: control.value for name, control in self._arguments.items()} | {"dtype": self._dtype.value}
+
+    def _converts(self) -> bool:
+        """Whether the user's own model is to take another dtype."""
+        return bool(self._dtype.value and not self._name.value)
 
     def _show(self) -> None:
         for control in self._arguments.values():
@@ -118,6 +124,7 @@ class Modeller(View):
         with warnings.catch_warnings(record=True) as caveats:  # a page shows no warnings
             warnings.simplefilter("always")
             model: Any = llm(self._name.value, **self._request()) if self._name.value else self._given
+        model = model.astype(self._dtype.value) if self._converts() else model
         real, changes = self._chip.value, self._changes()
         plan = self._solved(model, real.replace(**changes))
         against = (
@@ -153,6 +160,7 @@ class Modeller(View):
     def _as_code(self) -> str:
         lines = ["import tilekit as tk\n"]
         lines += [f"model = tk.llm({self._name.value!r}, {keywords_code(self._request())})"] * bool(self._name.value)
+        lines += [f"model = model.astype({self._dtype.value!r})"] * self._converts()
         chip, changes = chip_code(self._chip.value), self._changes()
         chip = f"tk.chip({chip}).replace({keywords_code(changes)})" if changes else chip
         return "\n".join([*lines, f"plan = tk.solve(model, {chip})"])
