@@ -81,6 +81,7 @@ def test_calibration_recovers_the_figures_of_a_perturbed_chip(tmp_path):
         rows.assign(duration_us=times * np.random.default_rng(0).lognormal(0, 0.02, len(rows))), shipped
     )
     for name, factor in factors.items():
+        print(f"{name}: changed by {factor - 1:+.0%}, found {fitted.timing[name] / shipped.timing[name] - 1:+.0%}")
         assert abs(np.log(fitted.timing[name] / changed.timing[name])) < abs(np.log(factor)) / 3, name
     others = (
         tk.ops.matmul(512, 6144, 3072, "bfloat16"),
@@ -92,6 +93,7 @@ def test_calibration_recovers_the_figures_of_a_perturbed_chip(tmp_path):
         [tk.solve(plan.op, chip, fix=plan.tiling).time_us / us - 1 for plan, us in held_out]
         for chip in (shipped, fitted)
     ]
+    print(f"The worst error on other ops: {np.abs(errors[0]).max():.1%} before, {np.abs(errors[1]).max():.1%} after")
     assert np.abs(errors[1]).max() < 0.05 < np.abs(errors[0]).min()
 
 

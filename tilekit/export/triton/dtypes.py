@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from tilekit.export.triton.text import number
 from tilekit.hardware.dtypes import bits, is_float
 
 UNSUPPORTED = ("float64", "float8_e8m0", "float4_e2m1")
 AS_BYTES = ("bool", "float8_e4m3fn", "float8_e5m2")  # kernels get these as int8, which masked loads take everywhere
+_SMALLEST, _LARGEST = 2.0**-126, (2 - 2**-23) * 2.0**127  # of float32's normal numbers
 _IN_TRITON = {"bool": "int1", "int4": "int8", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
 
 
@@ -19,6 +22,8 @@ def in_torch(dtype: str) -> str:
 
 
 def literal(value: float, dtype: str) -> str:
+    if is_float(dtype) and not _SMALLEST <= abs(value) <= _LARGEST:  # Triton would take it for a float64
+        value = value * math.inf if abs(value) > 1 else value * 0.0
     return repr(bool(value)) if dtype == "bool" else number(float(value) if is_float(dtype) else int(value))
 
 

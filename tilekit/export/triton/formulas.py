@@ -7,12 +7,14 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tilekit.export.triton import dtypes
 from tilekit.export.triton.blocks import Block, along, constant, replaced
+from tilekit.export.triton.body import Body
+from tilekit.export.triton.functions import COMPARISONS, form_of
 from tilekit.export.triton.nest import refusal
 from tilekit.export.triton.text import tidy
 from tilekit.hardware.dtypes import bits, is_float, widened
@@ -20,67 +22,14 @@ from tilekit.kernel.expr import Expr, Term, in_order
 from tilekit.kernel.formula import OPERATIONS, REDUCTIONS, Formula, compute
 from tilekit.kernel.ir import Stage
 
-if TYPE_CHECKING:
-    from tilekit.export.triton.stages import StageWriter
-
 _LONGEST_PART = 72  # characters of a step that stays inside a longer expression
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "left_shift": "<<", "right_shift": ">>"}
-_OPERATORS |= {
-    f"{kind}_{op}": sign for kind in ("bitwise", "logical") for op, sign in (("and", "&"), ("or", "|"), ("xor", "^"))
-}
-_COMPARISONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
-_FORMS = {
-    **{op: f"{{0}} {sign} {{1}}" for op, sign in (_OPERATORS | _COMPARISONS).items()},
-    **{op: f"tl.{op}({{0}})" for op in ("sqrt", "exp", "exp2", "log", "log2", "sin", "cos", "erf", "floor", "ceil")},
-    **{op: f"{op}({{0}})" for op in ("tanh", "expm1", "log1p")},  # these and the next are in helpers.py.in
-    **{op: f"{op}({{0}}, {{1}})" for op in ("power", "floor_divide", "remainder")},
-    **{op: f"tl.{op}({{0}}, {{1}})" for op in ("maximum", "minimum")},
-    "fmax": "tl.where(({0} > {1}) | ({1} != {1}), {0}, {1})",
-    "fmin": "tl.where(({0} < {1}) | ({1} != {1}), {0}, {1})",
-    "negative": "-{0}",
-    "positive": "{0}",
-    "absolute": "tl.abs({0})",
-    "sign": "tl.where({0} > 0, 1, tl.where({0} < 0, -1, {0}))",
-    "square": "{0} * {0}",
-    "reciprocal": "1.0 / {0}",
-    "log10": f"tl.log({{0}}) * {1 / math.log(10)!r}",
-    "tan": "tl.sin({0}) / tl.cos({0})",
-    "rint": "tl.math.rint({0})",
-    "trunc": "tl.where({0} < 0, tl.ceil({0}), tl.floor({0}))",
-    "isnan": "{0} != {0}",
-    "isinf": 'tl.abs({0}) == float("inf")',
-    "isfinite": 'tl.abs({0}) < float("inf")',
-    "logical_not": "{0} == 0",
-    "invert": "~{0}",
-    "where": "tl.where({0}, {1}, {2})",
-}
-_OF_FLOATS = {
-    **{op: f"tl.{op}({{0}}, {{1}}, tl.PropagateNan.ALL)" for op in ("maximum", "minimum")},
-    "floor_divide": "tl.floor({0} / {1})",
-    "remainder": "{0} - tl.floor({0} / {1}) * {1}",
-}
-_OF_INTEGERS = {**dict.fromkeys(("floor", "ceil", "trunc"), "{0}"), "power": "integer_power({0}, {1})"}
-_OF_INTEGERS["reciprocal"] = "tl.where(tl.abs({0}) == 1, {0}, 0)"
-_OF_TRUTHS = {
-    **dict.fromkeys(("add", "maximum", "fmax"), "{0} | {1}"),
-    **dict.fromkeys(("multiply", "minimum", "fmin"), "{0} & {1}"),
-    **dict.fromkeys(("absolute", "floor", "ceil", "trunc"), "{0}"),
-    "invert": "{0} == 0",
-}
 
 
 class FormulaWriter:
     """Writes one stage's formula. A step that is used twice, or is long, gets a line of its own."""
 
-    def __init__(self, writer: StageWriter, stage: Stage, formula: Formula) -> None:
-        self._writer, self._stage, self._formula = writer, stage, formula
+    def __init__(self, body: Body, stage: Stage, formula: Formula) -> None:
+        self._body, self._stage, self._formula = body, stage, formula
         named = [view.dtype for view in stage.views] + [step.detail for step in formula.steps if step.op == "cast"]
         self._needs_64_bits = any(dtype in ("int64", "uint64", "uint32") for dtype in named)
         if lacking := set(named) & set(dtypes.UNSUPPORTED):
@@ -109,12 +58,12 @@ class FormulaWriter:
     def _named(self, block: Block, step: Formula) -> Block:
         wishes = {"subtract": "difference", "add": "total", "multiply": "product", "divide": "ratio", "sum": "total"}
         wishes |= {"max": "largest", "min": "smallest", "input": "wide", "where": "chosen"}
-        return self._writer.named(block, wishes.get(step.op, f"{step.op}_value"))
+        return self._body.named(block, wishes.get(step.op, f"{step.op}_value"))
 
     def _step(self, step: Formula, args: list[Block]) -> Block:
         if step.op == "input":
             dtype = self._stage.reads[step.detail].dtype
-            return self._writer.read(self._stage, step.detail, "int8" if dtype == "int4" else widened(dtype))
+            return self._body.read(self._stage, step.detail, "int8" if dtype == "int4" else widened(dtype))
         if step.op == "constant":
             return self._constant(step.detail)
         if all(arg.number is not None for arg in args) and step.op != "take":
@@ -123,7 +72,7 @@ class FormulaWriter:
         if step.op == "cast":
             return args[0].to(step.detail).to(widened(step.detail))
         if step.op == "take":
-            return self._writer.taken(self._stage, step.args[0].detail, self._named(args[0], step), step.detail)
+            return self._body.taken(self._stage, step.args[0].detail, self._named(args[0], step), step.detail)
         if step.op in OPERATIONS:
             return self._elementwise(step, args)
         return self._along_an_axis(step, args[0], step.detail % len(args[0].shape))
@@ -133,7 +82,7 @@ class FormulaWriter:
         fractional = any(part.op == "div" or float in map(type, part.args) for part in parts)
         sample = (0.5 if fractional else 1) if parts else term
         dtype = "bool" if isinstance(sample, bool) else "float32" if isinstance(sample, float) else "int32"
-        return Block(self._writer.indices.text(term), dtype) if isinstance(term, Expr) else constant(term, dtype)
+        return Block(self._body.indices.text(term), dtype) if isinstance(term, Expr) else constant(term, dtype)
 
     def _computed_in(self, exact: np.dtype) -> str:
         if exact.kind == "f":
@@ -144,7 +93,7 @@ class FormulaWriter:
         op, samples = step.op, [np.ones(1, arg.dtype) if arg.shape else np.ones(1, arg.dtype).item() for arg in args]
         result = self._computed_in(np.asarray(OPERATIONS[op](*samples)).dtype)
         kinds = [result] * len(args)
-        if op in _COMPARISONS:
+        if op in COMPARISONS:
             kinds = [self._computed_in(np.result_type(*samples)).replace("bool", "int8")] * 2
         elif op.startswith("is"):
             kinds = ["float32"]
@@ -153,18 +102,13 @@ class FormulaWriter:
         args, shape, sizes = self._aligned([arg.to(kind) for arg, kind in zip(args, kinds)])
         if op == "where" and not (args[1].shape or args[2].shape) and result not in ("float32", "int32"):
             args[1] = args[1].fitted(shape or (1,), result)
-        form = (_OF_FLOATS if is_float(kinds[0]) else _OF_TRUTHS if kinds[0] == "bool" else _OF_INTEGERS).get(
-            op, _FORMS[op]
-        )
-        if (
-            op == "reciprocal"
-            and is_float(result)
-            and step.args[0].op == "sqrt"
-            and args[0].text.startswith("tl.sqrt(")
-        ):
+        if op == "reciprocal" and step.args[0].op == "sqrt" and args[0].text.startswith("tl.sqrt("):
             return dataclasses.replace(args[0], text=args[0].text.replace("sqrt", "rsqrt", 1))
-        if "(" in form and not form.startswith("tl.") and not args[-1].shape:  # a helper takes blocks
-            args[-1] = args[-1].fitted((1,) * len(shape), kinds[-1]) if shape else args[-1]
+        form = form_of(op, kinds[0])
+        if op in ("maximum", "minimum") and bits(result) < 32 and result != "bool":  # a number counts as int32 there
+            form += f".to({dtypes.in_triton(result)})"
+        if op in ("power", "floor_divide", "remainder") and shape:  # their helpers take blocks
+            args = [arg if arg.shape else arg.fitted((1,) * len(shape), result) for arg in args]
         texts = [
             self._named(arg, own).text if form.count(f"{{{at}}}") > 1 else arg.text
             for at, (arg, own) in enumerate(zip(args, step.args))
@@ -176,7 +120,7 @@ class FormulaWriter:
         args, shape, sizes = list(args), list[int](), list[Term]()
         for back in itertools.takewhile(lambda back: any(len(arg.shape) >= back for arg in args), itertools.count(1)):
             column = {at: (arg.shape[-back], arg.sizes[-back]) for at, arg in enumerate(args) if len(arg.shape) >= back}
-            long = [own for own in column.values() if self._writer.nest.bounds.upper(own[1]) > 1]
+            long = [own for own in column.values() if self._body.nest.bounds.upper(own[1]) > 1]
             length, size = long[0] if long else max(column.values(), key=lambda own: own[0])
             for at, own in column.items():
                 if own not in long and (long or own[0] != length):
@@ -192,10 +136,9 @@ class FormulaWriter:
             text = dtypes.summed(f"tl.cumsum({block.text}, {axis})", result)
             return dataclasses.replace(block, text=text, zeroed=False)
         assert op in REDUCTIONS
-        low, high = (
-            (-math.inf, math.inf) if is_float(block.dtype) else (np.iinfo(block.dtype).min, np.iinfo(block.dtype).max)
-        )
-        text, mask = block.text, self._writer.indices.mask(block.sizes[axis], block.shape[axis])
+        limits = None if is_float(block.dtype) else np.iinfo(block.dtype)
+        low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+        text, mask = block.text, self._body.indices.mask(block.sizes[axis], block.shape[axis])
         if mask and not (adds and block.zeroed):
             neutral = constant(0 if adds else high if op == "min" else low, block.dtype)
             text = f"tl.where({along(mask, axis, len(block.shape))}, {text}, {neutral.text})"
@@ -203,9 +146,7 @@ class FormulaWriter:
         forms = {
             "sum": dtypes.summed(f"tl.sum({text}, {axis}, keep_dims=True)", result),
             "max": f"max_along({text}, {axis})",
-            "min": f"-max_along(-({text}), {axis})"
-            if is_float(block.dtype)
-            else f"tl.min({text}, {axis}, keep_dims=True)",
+            "min": f"tl.min({text}, {axis}, keep_dims=True)" if limits else f"-max_along(-({text}), {axis})",
             "argmax": f"argmax_along({text}, {places}, {axis})",
         }
         dtype = "int32" if op == "argmax" else block.dtype

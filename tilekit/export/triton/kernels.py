@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tilekit.export.triton import dtypes, keys
+from tilekit.export.triton.body import Body
 from tilekit.export.triton.jobs import jobs_of
 from tilekit.export.triton.nest import Nest
 from tilekit.export.triton.passes import triton_nest
-from tilekit.export.triton.stages import StageWriter
+from tilekit.export.triton.stages import write_stages
 from tilekit.export.triton.text import INDENT, Line, Names, rendered, wrapped
 from tilekit.kernel.expr import product
 from tilekit.lowering.program import Program
@@ -31,11 +32,11 @@ def launch_of(program: Program, stem: str, tensors: Mapping[str, str], reserved:
     """`tensors` has the name of each tensor in the source, and `reserved` the names that the module uses."""
     name, (nest, merged) = f"{stem}_kernel", triton_nest(program)
     names = Names([*reserved, *_LOCALS, *(f"{word}_ptr" for word in tensors.values())])
-    writer = StageWriter(nest, tensors, names, keys.notes_on_loops(program))
-    once, job = writer.lines()
-    jobs = jobs_of(program, writer.indices)
-    tiles = [line for loop in nest.dealt for line in writer.indices.definitions(loop)]
-    own = [Line(f"{word}_ptr += tl.program_id(0) * {product(shape)}") for word, (shape, _) in writer.scratch.items()]
+    write_stages(body := Body(nest, tensors, names), nest.stages, keys.notes_on_loops(program))
+    once, job = body.lines()
+    jobs = jobs_of(program, body.indices)
+    tiles = [line for loop in nest.dealt for line in body.indices.definitions(loop)]
+    own = [Line(f"{word}_ptr += tl.program_id(0) * {product(shape)}") for word, (shape, _) in body.scratch.items()]
     deal = Line(
         f"for job in range(tl.program_id(0), {jobs.total}, tl.num_programs(0)):", body=[*jobs.lines, *tiles, *job]
     )
@@ -45,7 +46,7 @@ def launch_of(program: Program, stem: str, tensors: Mapping[str, str], reserved:
         for tensor, word in tensors.items()
         if tensor in nest.uses
     }
-    for word, (shape, dtype) in writer.scratch.items():
+    for word, (shape, dtype) in body.scratch.items():
         stored = dtypes.in_torch("int8" if dtype in dtypes.AS_BYTES else dtype)
         given[f"{word}_ptr"] = f"torch.empty({(program.cores, *shape)}, dtype={stored}, device=device)"
     stem, constants = stem.upper(), []
