@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from export.own_ops import OWN_OPS
 from export.random_ops import random_op
 from problems import CHIPS, FAMILIES, TOLERANCE, Problem, noise, random_plan, softmax
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.skipif(not find_spec("triton"), reason="run it with .ci/triton")]
 
 
 @pytest.fixture(scope="module")

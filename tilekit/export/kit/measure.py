@@ -195,6 +195,8 @@ def main() -> int:
         Path(args.one[1]).write_text(json.dumps(measure(kit, kernels[args.one[0]], args.repeats)), encoding="utf-8")
         return 0
     rows: list[dict[str, Any]] = read_rows(RESULTS)
+    if not all(row.get("id") for row in rows):
+        sys.exit(f"{RESULTS} is not as this script wrote it. Move it away to start again.")
     settled = {row["id"].rpartition("_")[0] for row in rows}
     settled |= set() if args.retry else {path.stem for path in FAILURES.glob("*.txt")}
     # A device takes the most telling kernels first, and a rehearsal the quickest.
