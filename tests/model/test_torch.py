@@ -38,6 +38,11 @@ MODELS = {
     "vit": (ENCODER | {"image_size": 32, "patch_size": 8}, IMAGE, "attention conv"),
     "resnet": ({"embedding_size": 16, "hidden_sizes": [32], "depths": [2]}, IMAGE, "conv pooling"),
     "mobilenet_v2": ({"depth_multiplier": 0.25, "initializer_range": 0.4}, IMAGE, "conv"),
+    "t5": (
+        {"vocab_size": 96, "d_model": 64, "d_kv": 16, "d_ff": 96, "num_layers": 1, "num_heads": 2},
+        {"input_ids": IDS, "decoder_input_ids": IDS},
+        "attention norm",
+    ),
     "whisper": (
         WHISPER,
         {"input_features": np.ones((2, 16, 40), "float32"), "decoder_input_ids": IDS},
@@ -74,9 +79,9 @@ def products(model):
     + [
         pytest.param(name, "onnx", marks=() if name in ("bert", "llama") else pytest.mark.slow)
         for name in MODELS
-        if name != "mixtral"
+        if name not in ("mixtral", "t5")
     ],
-)  # PyTorch does not export a grouped matmul to ONNX
+)  # PyTorch exports neither to ONNX
 def test_a_model_of_transformers_executes(torch, transformers, name, route, tmp_path):
     config, inputs, kinds = MODELS[name]
     config = transformers.AutoConfig.for_model(name, **config, use_cache=route == "torch")
@@ -91,7 +96,8 @@ def test_a_model_of_transformers_executes(torch, transformers, name, route, tmp_
     plan = tk.solve(model, "910B1", method="greedy")
     share = 1e-3 if name == "mobilenet_v2" else 2e-4  # there, PyTorch's float32 is itself 4e-4 from its float64
     assert_close(next(iter(tk.execute(plan, **inputs).values())), module.eval()(**inputs)[0], share)
-    assert set(kinds.split()) <= set(tk.simulate(plan).kind.values)
+    run = tk.simulate(plan)
+    assert set(kinds.split()) <= set(run.kind.values) and run.modelled.all()
 
 
 @pytest.mark.parametrize("family", DECODERS)
@@ -161,6 +167,7 @@ def test_many_ops_keep_pytorchs_values(torch):
             ),
             *(F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 2, ceil_mode=True), F.adaptive_avg_pool2d(x, 4)),
             *(F.avg_pool2d(x, 320, ceil_mode=True), F.max_pool2d(x, (7, 9)), F.avg_pool2d(x, (8, 2), ceil_mode=True)),
+            *(F.adaptive_max_pool2d(x, (1, 3)), F.grid_sample(x, x[..., :2], align_corners=False), (x * 9).int() >> 1),
             F.conv_transpose2d(x, weight, x[0, :2, 0, 0], (3, 2), (2, 0), (2, 1), 1, (1, 2)),
             *(
                 F.max_pool2d(x, 2, 2, 0, 2, True),
@@ -183,6 +190,22 @@ def test_many_ops_keep_pytorchs_values(torch):
     for got, wanted in zip(tk.trace(ops, x).evaluate(x), ops(x), strict=True):
         assert got.dtype == wanted.numpy().dtype
         assert_close(got, wanted)
+
+
+def test_a_rotation_by_complex_numbers_is_one_rope(torch):
+    class Rotation(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("turns", torch.polar(torch.ones(20, 8), torch.randn(20, 8)))
+
+        def forward(self, x):
+            pairs = torch.view_as_complex(x.float().reshape(*x.shape[:-1], -1, 2))
+            return torch.view_as_real(pairs * self.turns[:12].view(1, 12, 1, 8)).flatten(3).type_as(x)
+
+    module, x = Rotation(), torch.randn(2, 12, 3, 16)
+    plan = tk.solve(tk.trace(module, x), "910B1")
+    assert tk.simulate(plan).kind.values.tolist() == ["rope"]
+    assert_close(tk.execute(plan, x).y, module(x))
 
 
 def test_an_exported_program_keeps_its_dynamic_sizes_and_names(torch, tmp_path):

@@ -86,7 +86,7 @@ class ModelPlan(Shown):
     @functools.cached_property
     def interval_us(self) -> tuple[float, float]:
         gaps_us = self.chip.timing["kernel_gap_us"] * max(0, len(self._launches) - 1)
-        return intervals.interval_us(self._launches, gaps_us)
+        return intervals.interval_us(self._launches, self.model._nodes, gaps_us)
 
     @functools.cached_property
     def resident_bytes(self) -> int:

@@ -178,8 +178,8 @@ def transposed_conv(
     filters = filters.reshape(-1, x.shape[1] // groups, *taps)[(..., *(slice(None, None, -1),) * rank)]
     axes = zip(x.shape[2:], strides, spans, pads, output_padding)
     kept = [slice(low, (size - 1) * step + span - high + more) for size, step, span, (low, high), more in axes]
-    axes = zip(x.shape[2:], strides, taps, kept)
-    margins = [(count - 1, max(0, math.ceil(part.stop / step) - size)) for size, step, count, part in axes]
+    ends = [max(0, math.ceil(part.stop / step) - size) for size, step, part in zip(x.shape[2:], strides, kept)]
+    margins = [(count - 1, end) for count, end in zip(taps, ends)]
     bias = None if bias is None else np.repeat(bias, math.prod(strides), 0)
     phases = x.whole(whole_ops.conv, x, filters, bias, (1,) * rank, margins, (1,) * rank, groups)
     order = itertools.chain(*((2 + rank + axis, 2 + axis) for axis in range(rank)))

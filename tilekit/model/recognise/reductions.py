@@ -1,9 +1,10 @@
-"""Puts reductions in the forms that have kernels."""
+"""Puts reductions in the forms that have kernels: of numbers, and along neighbouring axes."""
 
 from __future__ import annotations
 
 import math
 
+from tilekit.hardware.dtypes import widened
 from tilekit.model.node import Node
 from tilekit.model.recognise.rewriting import Rewriter
 
@@ -18,3 +19,15 @@ def of_truth_values(b: Rewriter, root: Node) -> Node | None:
         return None
     extreme = b.reduce(_ON_NUMBERS[function], b.cast(x, "float16"), axes)
     return b.map("greater", [extreme, b.scalar(0, "float16")], "bool")
+
+
+def in_turns(b: Rewriter, root: Node) -> Node | None:
+    """The last run of neighbouring axes first, and then the others."""
+    (x,), (function, axes) = b.args(root), root.detail
+    kept = [axis for axis in range(axes[0], axes[-1]) if axis not in axes and x.shape[axis] > 1] if axes else []
+    if not kept or function not in ("add", "maximum", "minimum"):
+        return None
+    wide = b.cast(x, widened(x.dtype)) if function == "add" else x
+    inner = b.reduce(function, wide, [axis for axis in axes if axis > kept[-1]])
+    outer = b.reduce(function, inner, [axis for axis in axes if axis < kept[-1]])
+    return b.cast(in_turns(b, outer) or outer, root.dtype)

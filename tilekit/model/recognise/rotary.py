@@ -87,6 +87,11 @@ def _rope(b: Rewriter, x: Node, tables: list[Node], interleaved: bool) -> Node |
     if widths == {x.shape[-1:]}:
         halves = [found for each in tables if (found := _half_table(b, each, interleaved))]
         tables = halves if len(halves) == 2 else tables
+    rank = len(x.shape)
+    if rank > 2 and x.shape[-3] > 1 and all(each.shape[-3:] == (x.shape[-3], 1, x.shape[-1] // 2) for each in tables):
+        order = [*range(rank - 3), rank - 2, rank - 3, rank - 1]  # the kernel has heads before positions
+        cos, sin = (b.reshape(each, (*each.shape[:-3], 1, x.shape[-3], each.shape[-1])) for each in tables)
+        return b.transpose(whole_ops.rope(b, b.transpose(x, order), cos, sin, interleaved), order)
     return whole_ops.rope(b, x, tables[0], tables[1], interleaved)
 
 

@@ -351,7 +351,7 @@ def _unit_length(x: Any, axis: int = -1, p: int = 2) -> Any:
 
 def _one_hot(indices: Any, depth: Any, values: Any, axis: int = -1) -> Any:
     size, places = int(_listed(depth)[0]), np.expand_dims(indices.astype(np.int64), axis)
-    classes = places.like(places.builder.iota(size, axis % places.ndim, places.ndim))
+    classes = indices.like(indices.builder.iota(size, axis % places.ndim, places.ndim))
     return np.where(np.where(places < 0, places + size, places) == classes, values[1], values[0])
 
 

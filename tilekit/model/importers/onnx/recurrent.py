@@ -74,4 +74,6 @@ def _layer(
     return [y.transpose(2, 0, 1, 3) if layout else y, *(np.stack(each, layout) for each in zip(*ends))]
 
 
-RECURRENT = {op: functools.partial(_layer, op, cell) for op, cell in (("RNN", _plain), ("GRU", _gru), ("LSTM", _lstm))}
+RECURRENT: dict[str, Callable[..., Any]] = {
+    op: functools.partial(_layer, op, cell) for op, cell in (("RNN", _plain), ("GRU", _gru), ("LSTM", _lstm))
+}

@@ -18,7 +18,7 @@ from tilekit.errors import TilekitError
 from tilekit.hardware.dtypes import dtype_name, numpy_dtype
 from tilekit.model.builder import Builder
 from tilekit.model.importers.functions import Value, constant
-from tilekit.model.importers.pytorch import aten
+from tilekit.model.importers.pytorch import aten, complex_numbers
 from tilekit.model.importers.pytorch.export import INNER, exported, functional, input_names
 from tilekit.model.model import Model, awaiting_sizes, finish
 from tilekit.model.node import Shape
@@ -109,7 +109,9 @@ def _model(program: ExportedProgram, names: Mapping[str, str], wrapper: str, sha
     return finish(b, names.values(), outputs)
 
 
-def _weight(b: Builder, name: str, tensor: torch.Tensor) -> Value | None:
+def _weight(b: Builder, name: str, tensor: torch.Tensor) -> Any:
+    if tensor.is_complex():
+        return complex_numbers.Complex(_weight(b, f"{name}.real", tensor.real), _weight(b, f"{name}.imag", tensor.imag))
     values = _values(tensor)
     if not tensor.numel():
         return None
@@ -122,13 +124,9 @@ def _call(b: Builder, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any]) 
     """The op's result: a value, a number or a list of values. A tensor with no elements is None."""
 
     def converted(arg: Any) -> Any:
-        return (
-            values[arg]
-            if isinstance(arg, torch.fx.Node)
-            else dtype_name(str(arg))
-            if isinstance(arg, torch.dtype)
-            else arg
-        )
+        if isinstance(arg, torch.dtype) and not arg.is_complex:
+            return dtype_name(str(arg))
+        return values[arg] if isinstance(arg, torch.fx.Node) else arg
 
     args: Any = map_aggregate(node.args, converted)
     options: Any = {key: map_aggregate(arg, converted) for key, arg in node.kwargs.items() if key not in _PLACEMENT}
@@ -145,6 +143,9 @@ def _call(b: Builder, node: torch.fx.Node, values: Mapping[torch.fx.Node, Any]) 
         return None
     if node.meta.get("unbacked_bindings"):
         raise NotImplementedError("the size or the number that it gives depends on the data")
+    tensors = [*examples, *(each.meta.get("val") for each in node.all_input_nodes)]
+    if any(isinstance(each, torch.Tensor) and each.is_complex() for each in tensors):
+        return complex_numbers.call(name, *args, **options)
     if name in aten.MAKERS:
         result = aten.MAKERS[name](b, _dtype(examples[0]), *args)
     elif name in aten.ARITHMETIC:

@@ -45,6 +45,9 @@ ARITHMETIC: dict[str, Handler] = {
     "round": lambda x, decimals=0: np.rint(x * 10.0**decimals) / 10.0**decimals if decimals else np.rint(x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": f.erf,
+    "erfc": lambda x: 1 - f.erf(x),
+    **dict.fromkeys(("__lshift__", "bitwise_left_shift"), np.left_shift),
+    **dict.fromkeys(("__rshift__", "bitwise_right_shift"), np.right_shift),
     "sigmoid": f.sigmoid,
     "silu": lambda x: x / (1 + np.exp(-x)),
     "gelu": f.gelu,
@@ -196,6 +199,13 @@ def _adaptive_avg_pool(x: Any, sizes: Sequence[int]) -> Any:
     return x
 
 
+def _adaptive_max_pool(x: Any, sizes: Sequence[int]) -> Any:
+    lengths = x.shape[-len(sizes) :]
+    if any(length % size for length, size in zip(lengths, sizes)):
+        raise NotImplementedError("windows of different sizes")
+    return _max_pool(len(sizes))(x, [length // size for length, size in zip(lengths, sizes)])
+
+
 def _upsample(x: Any, sizes: Any, factors: Any, linear: bool = False, align_corners: bool = False) -> Any:
     for axis, length in enumerate(x.shape[2:], 2):
         size = sizes[axis - 2] if sizes else math.floor(length * factors[axis - 2])
@@ -263,6 +273,8 @@ OTHERS: dict[str, Handler] = {
     **{f"max_pool{rank}d_with_indices": _max_pool(rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d": _avg_pool(rank) for rank in (2, 3)},
     **{f"_adaptive_avg_pool{rank}d": _adaptive_avg_pool for rank in (2, 3)},
+    **{f"adaptive_max_pool{rank}d": _adaptive_max_pool for rank in (2, 3)},
+    "_int_mm": lambda a, b: a.astype(np.int32) @ b.astype(np.int32),
     "mean": _reduction(f.mean),
     "var": lambda x, dim=None, correction=None, keepdim=False: np.var(
         x, _axes(dim), ddof=1 if correction is None else correction, keepdims=keepdim

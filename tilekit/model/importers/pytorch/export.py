@@ -103,6 +103,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     for op in list(table):
         if op.overloadpacket.__name__ in aten.KEPT_WHOLE:
             del table[op]
+    table.update(torch._decomp.get_decompositions([torch.ops.aten.grid_sampler_2d]))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of PyTorch's own use of its tree specs
         return program.run_decompositions(table)
