@@ -154,6 +154,16 @@ def test_equal_lines_all_show_and_infeasible_points_are_crosses():
     assert figure.data[0].marker.symbol == ("x-thin-open", "circle")
 
 
+@pytest.mark.parametrize("times", [[20_000, 30_000, 141_000], [500, 20_000, 4_000_000]])
+def test_long_times_are_read_in_milliseconds_and_series_have_units(times):
+    result = tk.sweep(lambda n, hbm_gb_s: {"time_us": times[n]}, n=range(3), hbm_gb_s=[800.0])
+    figure = tk.plot.curve(result, "n", "time_us", color="hbm_gb_s")
+    ticks = figure.layout.yaxis
+    assert ticks.title.text == "predicted time (ms)" and max(ticks.tickvals) > max(times)
+    assert [1000 * float(each.replace(",", "")) for each in ticks.ticktext] == pytest.approx(ticks.tickvals)
+    assert figure.data[0].name == "HBM bandwidth = 800 GB/s" and list(figure.data[0].y) == times
+
+
 def test_a_heat_map_of_scheduled_times_is_not_called_a_bound():
     grid = tk.explore(tk.ops.gelu(2**16, "float16"), "910B1", tile_len=[256, 512], cores=[1, 2])
     assert "bound" not in tk.plot.heatmap(grid).layout.meta["title"][1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tilekit.viz import theme
 from tilekit.viz.captions import backing
 from tilekit.viz.theme import Spec, axis
 
+_MILLISECONDS_FROM = 10_000
 _NAMES = {
     "time_us": "predicted time",
     "bound_us": "lower bound on time",
@@ -63,18 +65,43 @@ def axis_for(ds: xr.Dataset, name: str, log: bool, also: Any = ()) -> Spec:
     values = values[np.isfinite(values)]
     if data.attrs.get("units") == "B" and values.size:
         return axis(title, type="log" if log else "linear", **theme.size_ticks(values.min(), values.max(), log))
-    return axis(title, **(theme.log_ticks(values) if log else {"rangemode": "tozero"}))
+    ticks = theme.log_ticks(values) if log else {"rangemode": "tozero"}
+    if data.attrs.get("units") == "µs" and values.size and np.median(values) >= _MILLISECONDS_FROM:
+        return axis(title.replace("(µs)", "(ms)"), **ticks | _in_milliseconds(ticks, values.max()))
+    return axis(title, **ticks)
+
+
+def _in_milliseconds(ticks: Spec, longest_us: float) -> Spec:
+    """Ticks for an axis whose data stay in microseconds."""
+    power = 10 ** math.floor(math.log10(longest_us / 6))
+    step = next(factor * power for factor in (1, 2, 5, 10) if longest_us <= 6 * factor * power)
+    places = ticks.get("tickvals") or [step * number for number in range(8)]
+    return {"tickvals": places, "ticktext": [f"{each / 1000:,.10g}" for each in places]}
 
 
 def label_text(ds: xr.Dataset, dim: str, label: Any) -> str:
-    return size_text(label) if ds[dim].attrs.get("units") == "B" and not isinstance(label, str) else str(label)
+    if isinstance(label, str | bool):
+        return str(label)
+    if ds[dim].attrs.get("units") == "B":
+        return size_text(label)
+    return f"{label:.10g}" if isinstance(label, float) else str(label)
+
+
+def series_name(ds: xr.Dataset, dim: str, label: Any) -> str:
+    """Text stands alone, and a number has its dimension's name and unit."""
+    if isinstance(label, str):
+        return label
+    unit = ds[dim].attrs.get("units", "")
+    name = ds[dim].attrs.get("long_name") or memory_of(ds, dim) or _NAMES.get(dim, dim)
+    return f"{name} = {label_text(ds, dim, label)}" + f" {unit}" * (unit not in ("", "1", "B"))
 
 
 def heading_of(ds: xr.Dataset, name: str) -> tuple[str, str]:
     """The op and chip that all points share, and a note that the variable `name` is a prediction."""
     listed = (str(ds.attrs.get(key, "")).split("; ") for key in ("op", "chip"))
     ops, chips = (
-        {each.partition(mark)[0] for each in names} if names[1:] else {*names} for names, mark in zip(listed, "([")
+        {each.partition(mark)[0].strip() for each in names} if names[1:] else {*names}
+        for names, mark in zip(listed, "([")
     )
     title = " on ".join(each for names in (ops, chips) if len(names) == 1 for each in names if each)
     if "evidence" not in ds.attrs:
@@ -82,4 +109,5 @@ def heading_of(ds: xr.Dataset, name: str) -> tuple[str, str]:
     about = dict(ds.attrs)
     if "evidence" in ds:  # a selection keeps the attrs of the whole sweep
         about["evidence"] = "; ".join(filter(None, np.unique(ds["evidence"].values)))
-    return title, f"predicted; {backing(about)}" if name.endswith("_us") else "simulated"
+    is_count = ds[name].attrs.get("units") in ("B", "FLOP") or name.endswith("_bytes")  # which no timing affects
+    return title, "simulated" if is_count else f"predicted; {backing(about)}"

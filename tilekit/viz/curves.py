@@ -13,7 +13,7 @@ import xarray as xr
 from tilekit.errors import TilekitError, unknown
 from tilekit.hardware import catalog
 from tilekit.viz import theme
-from tilekit.viz.axes import axis_for, heading_of, label_text, memory_of, variable
+from tilekit.viz.axes import axis_for, heading_of, memory_of, series_name, variable
 from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, figure, safe, safe_cell, spec
 
 MAX_SERIES = 64
@@ -42,10 +42,6 @@ def _capacities(ds: xr.Dataset, memory: str) -> dict[int, str]:
             size = chip.memory[memory] if changed else chip.capacity().get(memory, chip.memory[memory])
             found.setdefault(size, []).append(chip.name.removeprefix("Ascend"))
     return {size: ", ".join(dict.fromkeys(names)) for size, names in found.items()}
-
-
-def _label(ds: xr.Dataset, dim: str, label: Any) -> str:
-    return safe(label if isinstance(label, str) else f"{dim} = {label_text(ds, dim, label)}")
 
 
 def _interval_of(ds: xr.Dataset, y: str) -> tuple[str, ...]:
@@ -163,7 +159,7 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
         number = str(row + 1) if row else ""
         for place, line in enumerate(lines):
             part = ds.isel({dim: at for dim, at in ((facet, row), (color, place)) if dim})
-            trace = _series(part, x, y, place, _label(ds, color, line) if color else "")
+            trace = _series(part, x, y, place, safe(series_name(ds, color, line)) if color else "")
             trace["meta"]["constants"] = {
                 safe(dim): safe_cell(at) for dim, at in ((facet, panel), (color, line)) if dim
             }
@@ -176,7 +172,7 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
         layout[f"yaxis{number}"] = axis_for(ds, y, _is_wide(ys, 20), ends) | {"domain": [bottom, top]}
         if facet:
             where = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
-            notes.append(where | {"text": _label(ds, facet, panel), "showarrow": False})
+            notes.append(where | {"text": safe(series_name(ds, facet, panel)), "showarrow": False})
     for place, (size, names) in enumerate(sorted(real.items())):  # each name stands above the data and the last name
         top = room + (place + 1) * name_height
         line = {"color": GREY, "dash": "dot", "width": 1}

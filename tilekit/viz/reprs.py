@@ -20,7 +20,7 @@ from tilekit.sim.report import Report, advice, peaks, tiling_text
 from tilekit.sim.results import simulate
 from tilekit.solvers.explain import limit_sentence
 from tilekit.study.methods import error_sentence
-from tilekit.viz.captions import plan_backing
+from tilekit.viz.captions import plan_backing, time_text
 from tilekit.viz.theme import ALARM_TEXT, MEMORY_COLOURS, PIPE_COLOURS
 
 _MAX_ROWS = 200
@@ -85,7 +85,7 @@ def _memories(buffers: Sequence[Placement], room: Mapping[str, int], budget: Map
 def headline(plan: Plan | ModelPlan) -> Markup:
     state = plan.l2_state if isinstance(plan.l2_state, str) else "partly warm"
     return paragraph(
-        "Predicted ", bold(f"{plan.time_us:,.2f} µs"), f" ({plan_backing(plan)}; L2 {state}; gap {plan.gap:.2%})"
+        "Predicted ", bold(time_text(plan.time_us)), f" ({plan_backing(plan)}; L2 {state}; gap {plan.gap:.2%})"
     )
 
 
@@ -189,7 +189,7 @@ def _model(model: Model) -> list[Markup]:
 @_parts.register
 def _model_plan(plan: ModelPlan) -> list[Markup]:
     def row(name: str, share: float, *more: str) -> list[object]:
-        return [name, f"{share * plan.time_us:,.2f} µs", _bar(share, PIPE_COLOURS["MTE2"]), *more]
+        return [name, time_text(share * plan.time_us), _bar(share, PIPE_COLOURS["MTE2"]), *more]
 
     found, count = summary.groups(plan), len(plan.graph)
     rows = (row(each.name, each.time_us / plan.time_us, str(each.count), each.about) for each in found)

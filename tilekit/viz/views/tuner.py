@@ -16,7 +16,7 @@ from tilekit.sim.plan import Plan
 from tilekit.sim.report import tiling_text
 from tilekit.solvers.explain import limit_sentence
 from tilekit.viz import memory, plot, schedule
-from tilekit.viz.captions import plan_backing
+from tilekit.viz.captions import plan_backing, time_text
 from tilekit.viz.reprs import bold, paragraph, problems
 from tilekit.viz.theme import spec_of
 from tilekit.viz.views import tiles
@@ -147,7 +147,7 @@ class Tuner(View):
     def _show(self, plan: Plan) -> None:
         status = paragraph(
             "Predicted ",
-            bold(f"{plan.time_us:,.2f} µs"),
+            bold(time_text(plan.time_us)),
             f" ({plan_backing(plan)}), {plan.time_us / self._best.time_us:.2f} times the solver's best. ",
             limit_sentence(plan, api.simulate(plan)),
             " Its inputs start in L2 as they do in the model." * bool(self._options),
@@ -173,7 +173,9 @@ class Tuner(View):
                 differences = {key: own for key, own in plan.tiling.items() if self.plan.tiling.get(key) != own}
                 against = f" Speed-up now: {plan.time_us / self.plan.time_us:.2f}×."
                 against += f" It has {tiling_text(differences) or 'the same tiling'}."
-            said = paragraph(bold(f"pin {pin.number}"), f": {plan.op} on {plan.chip}, {plan.time_us:,.2f} µs.", against)
+            said = paragraph(
+                bold(f"pin {pin.number}"), f": {plan.op} on {plan.chip}, {time_text(plan.time_us)}.", against
+            )
             remove = self._button("remove", functools.partial(self._unpin, pin.number), busy=False)
             return widgets.HBox([remove, widgets.HTML(said)], layout=widgets.Layout(flex="none"))
 
