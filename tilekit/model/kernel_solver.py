@@ -9,6 +9,7 @@ from typing import Any
 from tilekit.errors import TilekitError
 from tilekit.frozen import FrozenDict
 from tilekit.model.launches import tiled_cost
+from tilekit.model.precision import advice
 from tilekit.model.steps import Step
 from tilekit.model.work import Cost
 from tilekit.sim.plan import Plan
@@ -34,7 +35,7 @@ class KernelSolver:
             except TilekitError as error:
                 self._solved[key] = error
         if isinstance(found := self._solved[key], TilekitError):
-            raise TilekitError(f"Kernel {step.scope or step.name}: {found}")
+            raise TilekitError(f"Kernel {step.scope or step.name}: {found}{advice(found)}")
         return found
 
     def narrow(self, memory: str, size: int) -> None:

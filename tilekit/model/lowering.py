@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tilekit.errors import TilekitError, unknown
 from tilekit.frozen import FrozenDict
 from tilekit.hardware.dtypes import itemsize
-from tilekit.model import precision, summary
+from tilekit.model import summary
 from tilekit.model.choices import choices_of
 from tilekit.model.kernel_solver import KernelSolver
 from tilekit.model.launches import Launch, any_layer, launch, named_by_module
@@ -113,11 +113,7 @@ class _Lowering:
 
     def launched(self, step: Step, run: _Run) -> _Run:
         step = step._replace(scope=step.scope or self.graph.nodes[step.root].scope)
-        try:
-            tiled = self.solver(step, run.l2.shares(step.feeds), self.fix.get(step.name, {})) if step.op else None
-        except TilekitError as error:
-            nodes = [self.graph.nodes[name] for name in (step.root, *(each.node for each in step.feeds.values()))]
-            raise TilekitError(f"{error}{precision.advice(nodes, self.chip) * ('cannot run' in str(error))}") from None
+        tiled = self.solver(step, run.l2.shares(step.feeds), self.fix.get(step.name, {})) if step.op else None
         made, l2 = launch(self.graph, step, tiled, run.l2, self.chip)
         cost = made.cost.gm_bytes if self.solver.objective == "traffic" else made.cost.time_us + self.gap_us
         return _Run((*run.launches, made), run.cost + cost, l2)

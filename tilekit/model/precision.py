@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 
 import ml_dtypes
 
 from tilekit.errors import TilekitError
-from tilekit.hardware.chip import Chip
 from tilekit.hardware.dtypes import FLOATS, dtype_name, numpy_dtype
 from tilekit.kernel.formula import convert
 from tilekit.model.builder import Builder
@@ -50,11 +50,8 @@ def converted(model: Model, dtype: str) -> Model:
     return replace(finish(b, model.inputs, [renamed.get(name, name) for name in model.outputs]), name=model.name)
 
 
-def advice(nodes: list[Node], chip: Chip) -> str:
-    """For a kernel that was refused, and that reads and gives these nodes."""
-    if lacked := sorted({node.dtype for node in nodes if node.dtype in FLOATS} - set(chip.macs)):
-        return (
-            f" The model is in {lacked[0]}, so convert it: tk.solve(model.astype('float16'), chip), or --dtype float16 "
-            "on the command line."
-        )
-    return ""
+def advice(refusal: TilekitError) -> str:
+    """What to add to a kernel's refusal, if the chip lacks its floating-point type."""
+    if not re.search(r"There is no [^.]*\b(float32|bfloat16)", str(refusal)):
+        return ""
+    return " Convert the model with model.astype('float16'), or with --dtype float16 on the command line."
