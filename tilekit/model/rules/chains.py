@@ -224,7 +224,7 @@ def _vector_step(graph: Graph, chain: Chain) -> Step:
     """The chain as a kernel of its own, named after its op or after a whole op in it."""
     root, is_single = chain.root, len(chain.ops) == 1
     types = {name: (shape, node.dtype) for name, (node, shape) in chain.inputs.items()}
-    whole = [op for op in (*_NORMS, "swiglu") if op in chain.ops]
+    whole = [op for op in (*_NORMS, "swiglu", *_SOFTMAXES, "reduce") if op in chain.ops]
     name = root.op if is_single else "_".join(["fused", *whole[:1]])
     op = graph.op(ops.fused, chain.formula, types, out_dtype=root.dtype, name=name)
     if is_single and math.prod(chain.shape) == root.size:
