@@ -2,6 +2,8 @@
 
 import functools
 import json
+import subprocess
+import sys
 import math
 
 import numpy as np
@@ -65,6 +67,18 @@ def test_layers_share_their_kernels_and_carry_their_names():
         bars = tk.plot.breakdown(plan, by=by).data
         assert sum(sum(each.y if by == "layer" else each.x) for each in bars) == pytest.approx(plan.time_us)
     assert "run one after another" in tk.methods(plan)
+
+
+def test_building_a_step_imports_no_heavy_library():
+    code = "import sys, tilekit as tk; tk.llm('qwen3-0.6b', tokens=1, quant='w8a8'); print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"ml_dtypes", "networkx", "pandas", "xarray", "plotly", "torch"}.intersection(imported)
+
+
+def test_a_plan_does_not_depend_on_the_solves_before_it():
+    used, fresh = (tk.llm(TINY, tokens=3) for _ in range(2))
+    tk.solve(used, "950PR", method="greedy")
+    assert tk.solve(used, "910B1", method="greedy") == tk.solve(fresh, "910B1", method="greedy")
 
 
 def test_a_star_pins_a_kernel_in_every_layer():

@@ -123,7 +123,8 @@ class Builder:
         return values
 
     def scalar(self, value: Any, dtype: str) -> Node:
-        return self.add("scalar", (), (), dtype, convert(value, dtype).item())
+        is_exact = dtype == "bfloat16" and type(value) is int and abs(value) <= 256  # which saves importing ml_dtypes
+        return self.add("scalar", (), (), dtype, float(value) if is_exact else convert(value, dtype).item())
 
     def weight(self, array: np.ndarray) -> Node:
         """A tensor that lies in GM whatever its values, or a scalar if it has one element."""

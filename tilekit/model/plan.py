@@ -6,9 +6,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any
 
 from tilekit._display import Shown
 from tilekit.files import PathLike, write_document
@@ -20,6 +18,9 @@ from tilekit.model.model import Model
 from tilekit.model.steps import Graph
 from tilekit.sim.plan import Plan
 from tilekit.sim.setting import Setting
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 EVIDENCE = ("measured", "family", "extrapolated")
 
@@ -113,6 +114,8 @@ class ModelPlan(Shown):
 
     @functools.cached_property
     def graph(self) -> nx.DiGraph:
+        import networkx as nx
+
         graph, nodes = nx.DiGraph(chip=self.chip), self.model._nodes
         givers = {name: each.name for each in self._launches for name in each.results}
         route = Graph(self.model).route

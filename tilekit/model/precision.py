@@ -6,8 +6,6 @@ import math
 import re
 from dataclasses import replace
 
-import ml_dtypes
-
 from tilekit.errors import TilekitError
 from tilekit.hardware.dtypes import FLOATS, dtype_name, numpy_dtype
 from tilekit.kernel.formula import convert
@@ -19,6 +17,8 @@ from tilekit.model.recognise import recognised
 
 def converted(model: Model, dtype: str) -> Model:
     """Whole ops are recognised first, so that a norm's epsilon and its sum of squares stay inside one wide op."""
+    import ml_dtypes
+
     if (dtype := dtype_name(dtype)) not in FLOATS:
         raise TilekitError(f"A model converts to one of {', '.join(FLOATS)}, not {dtype}. Quantise it at its source.")
     model = recognised(model)
