@@ -141,6 +141,13 @@ def test_a_tail_takes_no_part_in_a_reduction(kind, dtype, folder):
     interpreter.assert_computes(tk.solve(op, "910B1", fix={"variant": "online", "tile_cols": 16}), problem, folder)
 
 
+@pytest.mark.parametrize("length", [1, 9])
+def test_a_gather_of_one_element(length, folder):
+    x = noise(length, "float32")
+    problem = Problem(tk.ops.gather(length, 1, "float32"), {"x": x, "indices": [length - 1]}, [x[-1:]], 0)
+    interpreter.assert_computes(tk.solve(problem.op, "910B1", fix={"variant": "online"}), problem, folder)
+
+
 @pytest.mark.parametrize("swizzle", ["row", "column", "banded", "diagonal"])
 @pytest.mark.parametrize("axes", [((14, 2), (24, 8)), ((15, 2), (29, 8)), (([5, 0, 9, 2], 2), (29, 8))], ids=str)
 def test_each_program_takes_the_plans_jobs_in_the_plans_order(swizzle, axes, folder):

@@ -30,10 +30,15 @@ class Access(NamedTuple):
 
 def clamped(places: Block, last: str) -> Block:
     """Indices that come from data, kept inside their axis."""
-    alone = math.prod(places.shape) == 1  # the compiler takes one such index only as a scalar
-    given = dtypes.summed(f"tl.sum({places.text})", places.dtype) if alone else places.text
-    spread = f" + {along('tl.arange(0, 1)', 0, len(places.shape))}" * alone
-    return dataclasses.replace(places, text=f"tl.minimum(tl.maximum({given}, 0), {last}){spread}")
+    if math.prod(places.shape) > 1:
+        return dataclasses.replace(places, text=f"tl.minimum(tl.maximum({places.text}, 0), {last})")
+    # The compiler takes one such index only as a scalar, and not at all along an axis of one element.
+    scalar, first = (
+        dtypes.summed(f"tl.sum({places.text})", places.dtype),
+        along("tl.arange(0, 1)", 0, len(places.shape)),
+    )
+    text = first if last == "0" else f"tl.minimum(tl.maximum({scalar}, 0), {last}) + {first}"
+    return dataclasses.replace(places, text=text)
 
 
 def access(
