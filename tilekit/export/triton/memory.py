@@ -32,13 +32,10 @@ def clamped(places: Block, last: str) -> Block:
     """Indices that come from data, kept inside their axis."""
     if math.prod(places.shape) > 1:
         return dataclasses.replace(places, text=f"tl.minimum(tl.maximum({places.text}, 0), {last})")
-    # The compiler takes one such index only as a scalar, and not at all along an axis of one element.
-    scalar, first = (
-        dtypes.summed(f"tl.sum({places.text})", places.dtype),
-        along("tl.arange(0, 1)", 0, len(places.shape)),
-    )
-    text = first if last == "0" else f"tl.minimum(tl.maximum({scalar}, 0), {last}) + {first}"
-    return dataclasses.replace(places, text=text)
+    # The compiler takes one such index only as a scalar, and cannot reduce a computed block of one element.
+    scalar = dtypes.summed(f"tl.sum(tl.where(tl.arange(0, 2) == 0, {places.text}, 0))", places.dtype)
+    first = along("tl.arange(0, 1)", 0, len(places.shape))
+    return dataclasses.replace(places, text=f"tl.minimum(tl.maximum({scalar}, 0), {last}) + {first}")
 
 
 def access(
