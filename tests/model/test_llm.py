@@ -2,9 +2,9 @@
 
 import functools
 import json
+import math
 import subprocess
 import sys
-import math
 
 import numpy as np
 import pytest
