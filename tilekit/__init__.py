@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tilekit.model.node import Tensor
     from tilekit.study import datasets
     from tilekit.study.calibrate import calibrate
+    from tilekit.study.compare import compare
     from tilekit.study.methods import methods
     from tilekit.study.ranking import rank_profile
     from tilekit.study.sweep import save_csv, sweep
@@ -48,6 +49,7 @@ _LAZY_NAMES = {
     "Model": "model.model",
     "Tensor": "model.node",
     "calibrate": "study.calibrate",
+    "compare": "study.compare",
     "dashboard": "viz.dashboard",
     "llm": "model.importers.llm",
     "methods": "study.methods",
@@ -76,6 +78,7 @@ __all__ = [
     "ascendc",
     "calibrate",
     "check",
+    "compare",
     "chip",
     "dashboard",
     "datasets",

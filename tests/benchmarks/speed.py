@@ -1,10 +1,12 @@
-"""tilekit's speed beside its peers', in CPU seconds on one thread. Each figure is the median of fresh repeats.
+"""tilekit's speed beside its peers', in CPU seconds on one thread. Each figure is the median of some repeats.
 
 Run: python tests/benchmarks/speed.py [--accelforge PYTHON] [--zigzag PYTHON]
 Each peer runs in the environment of the interpreter given for it; peers/*/bench.py says what to install there.
 """
 
 import argparse
+import contextlib
+import importlib.util
 import os
 import re
 import statistics
@@ -17,6 +19,7 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np  # noqa: E402
+from random_problems import random_problems  # noqa: E402
 
 import tilekit as tk  # noqa: E402
 from tilekit import ascendc  # noqa: E402
@@ -60,33 +63,75 @@ def row(work, ours, other, ratio, target):
     print(f"| {work} | {ours} | {other} | {ratio} | {target} |", flush=True)
 
 
-def searching(options):
-    accelforge, mappings = peer(options.accelforge, "accelforge", 4096)
-    zigzag, _ = peer(options.zigzag, "zigzag", 1024)
-    for work, size, fix, name, theirs, target in (
-        ("solve 4096³, one core", 4096, {"cores": 1}, "AccelForge", accelforge, 10),
-        ("solve 4096³, 24 cores", 4096, {}, "AccelForge", accelforge, 3),
-        ("solve 1024³, 24 cores", 1024, {}, "ZigZag", zigzag, 20),
+def fresh(code):
+    """What a new process prints."""
+    return float(subprocess.check_output([sys.executable, "-c", code]))
+
+
+def searching(accelforge, zigzag):
+    for work, size, name, theirs, target in (
+        ("solve 4096³", 4096, "AccelForge", accelforge, 20),
+        ("solve 1024³", 1024, "ZigZag", zigzag, 100),
     ):
-        ours = seconds(lambda _, size=size, fix=fix: cube(size, **fix))
-        row(work, f"{ours:.3f} s", f"{name} {theirs:.2f} s", f"{theirs / ours:.1f}× faster", f"{target}×")
-    bases = dict.fromkeys(("base_m", "base_n", "base_k"), range(16, 513, 16))
-    axes = bases | dict.fromkeys(("step_ka", "step_kb"), (1, 2, 4, 8)) | dict.fromkeys(("db_l0a", "db_l0b"), (1, 2))
-    grids = []
-    ours = seconds(
-        lambda _: grids.append(
-            tk.explore(tk.ops.matmul(4096, 4096, 4096, "fp16"), CHIP, fix={"cores": 1}, **axes).feasible
-        )
+        ours = seconds(lambda _, size=size: cube(size))
+        row(work, f"{ours:.3f} s", f"{name} {theirs:.2f} s", f"{theirs / ours:.0f}× faster", f"{target}×")
+    products = [op for op in tk.datasets.workloads().values() if op.name.startswith("matmul")]
+    ours = statistics.median(seconds(lambda _, op=op: tk.solve(op, CHIP)) for op in products)
+    row(
+        f"the median of {len(products)} named matmuls",
+        f"{ours:.3f} s",
+        "the same",
+        f"{zigzag / ours:.0f}× faster",
+        "100×",
     )
-    for which, count in (("all tilings", grids[0].size), ("only those that fit", int(grids[0].sum()))):
-        rate = count / ours
-        row(
-            f"`explore`, {which}",
-            f"{rate:,.0f} a second",
-            f"AccelForge {mappings:,.0f}",
-            f"{rate / mappings:.1f}× more",
-            "5×",
-        )
+    start = "import time, tilekit as tk; t = time.process_time(); "
+    ours = fresh(f"{start}tk.solve(tk.ops.matmul(4096, 4096, 4096, 'fp16'), '{CHIP}'); print(time.process_time() - t)")
+    row("4096³, the first solve of a process", f"{ours:.2f} s", "AccelForge", f"{ours / accelforge:.2f} searches", "")
+    times, gaps = [], []
+    for op, chip in random_problems(500):
+        begun = time.process_time()
+        with contextlib.suppress(tk.TilekitError):  # it may be too large for the chip, which is timed too
+            gaps.append(tk.solve(op, chip).gap)
+        times.append((time.process_time() - begun) / accelforge)
+    found = f"{np.mean(np.array(times) <= 1):.1%} within 1 search, worst {max(times):.1f}"
+    row("500 random solves", f"median {np.median(times) * accelforge:.3f} s", "AccelForge", found, "99%, 3")
+    wide = f"{np.mean(np.array(gaps) > 0.05):.1%} over 5%, worst {max(gaps):.0%}"
+    row("their proven gaps", f"median {np.median(gaps):.2%}", "", wide, "1%, 5%")
+
+
+def exploring(mappings):
+    op, sizes, copies = tk.ops.matmul(4096, 4096, 4096, "fp16"), range(16, 513, 16), (1, 2)
+    searched = {"base_m": sizes, "base_n": sizes, "base_k": (32, 64, 128), "step_ka": (1, 2, 4, 8)}
+    whole = searched | {"base_k": sizes, "step_kb": (1, 2, 4, 8), "db_l0a": copies, "db_l0b": copies}
+    held = {"variant": "direct", "schedule": "round_robin", "single_m": 512, "single_n": 512, "order": "m"}
+    held |= {"step_m": 1, "step_n": 1, "l2_split": 1, "db_l0c": 1}
+    for work, axes, fix in (
+        ("`explore`, tilings that fit", whole, held),
+        ("`explore`, points whose other keys are all searched", searched, {}),
+    ):
+        count = int(tk.explore(op, CHIP, fix=fix | {"cores": 1}, **axes).feasible.sum())
+        begun = time.process_time()
+        tk.explore(op, CHIP, fix=fix | {"cores": 1}, **axes)
+        rate = count / (time.process_time() - begun)
+        row(work, f"{rate:,.0f} a second", f"AccelForge {mappings:,.0f}", f"{rate / mappings:.2g}×", "5×" * bool(fix))
+
+
+def models(accelforge):
+    step = "tk.llm('qwen3-8b', batch=32, tokens=1, context=1536)"
+    solved = f"import time, tilekit as tk; step = {step}; tk.solve(step, '910B2'); "
+    again = "t = time.process_time(); tk.solve(step, tk.chip('910B2').replace(l2='96 MiB')); "
+    resnet = (
+        "import time, torch, transformers, tilekit as tk; "
+        "net = transformers.ResNetForImageClassification(transformers.ResNetConfig()).half().eval(); "
+        "model = tk.trace(net, torch.zeros(1, 3, 224, 224).half()); t = time.process_time(); tk.solve(model, '910B2'); "
+    )
+    for work, code, target in (
+        ("an 8B decoder's step, with the process's start", f"{solved}t = 0; ", 3),
+        ("the same on another what-if chip", solved + again, 1),
+        *[("ResNet-50, after import", resnet, 10)] * bool(importlib.util.find_spec("transformers")),
+    ):
+        ours = statistics.median(fresh(f"{code}print(time.process_time() - t)") for _ in range(3))
+        row(work, f"{ours:.2f} s", "AccelForge", f"{ours / accelforge:.1f} searches", target)
 
 
 def reading():
@@ -162,14 +207,11 @@ def interactive():
 
 
 def footprint():
-    def fresh(code):
-        return float(subprocess.check_output([sys.executable, "-c", code]))
-
     imports = [fresh("import time; t = time.time(); import tilekit; print(time.time() - t)") for _ in range(REPEATS)]
     row("`import tilekit` (wall clock)", f"{statistics.median(imports):.2f} s", "", "", "1 s")
     solve = "import tilekit as tk; tk.solve(tk.ops.matmul(40960, 40960, 40960, 'float16'), '910B1')"
     peak = fresh(f"{solve}; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])")
-    row("solve 40960³, peak memory", f"{peak / 1000:.0f} MB", "", "", "500 MB")
+    row("solve 40960³, peak memory", f"{peak / 1000:.0f} MB", "", "", "300 MB")
 
 
 if __name__ == "__main__":
@@ -180,7 +222,13 @@ if __name__ == "__main__":
     tk.timeline(cube(16))  # so that no figure pays for imports
     row("work", "tilekit", "beside it", "ratio", "target")
     row(*["---"] * 5)
-    searching(arguments)
+    (accelforge, mappings), (zigzag, _) = (
+        peer(arguments.accelforge, "accelforge", 4096),
+        peer(arguments.zigzag, "zigzag", 1024),
+    )
+    searching(accelforge, zigzag)
+    exploring(mappings)
+    models(accelforge)
     reading()
     interactive()
     footprint()

@@ -107,3 +107,25 @@ def test_a_strip_is_shared_between_any_number_of_vector_cores(lanes):
 
 def test_a_shallow_batched_matmul_is_solved_with_a_small_gap():
     assert tk.solve(tk.ops.matmul(2048, 2048, 64, "float16", batch=12, trans_b=True), "950PR").gap < 0.05
+
+
+@pytest.mark.parametrize("chip", ["910B1", "310P3", "950PR"])
+@pytest.mark.parametrize("groups", [1, 2, 40])
+def test_an_int8_convolution_sums_in_int32(chip, groups):
+    x, weight = noise((1, 40, 6, 7), "int8"), noise((40, 40 // groups, 3, 3), "int8", 1)
+    bias = noise(40, "int32", 2)
+    plan = tk.solve(tk.ops.conv2d(x.shape, weight.shape, "int8", groups=groups, bias=True), chip)
+    windows = np.lib.stride_tricks.sliding_window_view(x[0].astype(int), (3, 3), (1, 2))
+    sums = np.einsum(
+        "gchwij,gocij->gohw", windows.reshape(groups, -1, 4, 5, 3, 3), weight.reshape(groups, 40 // groups, -1, 3, 3)
+    )
+    np.testing.assert_array_equal(tk.execute(plan, x, weight, bias).y[0], sums.reshape(40, 4, 5) + bias[:, None, None])
+    assert tk.verify(plan) == []
+
+
+def test_a_negative_index_counts_from_the_end():
+    table = np.arange(12).reshape(4, 3)
+    plan = tk.solve(tk.ops.embedding((4, 3), 2, "int32"), "910B1")
+    np.testing.assert_array_equal(tk.execute(plan, table, [-1, 1]).y, table[[-1, 1]])
+    with pytest.raises(tk.TilekitError, match="choose among 4 rows"):
+        tk.execute(plan, table, [-5, 1])

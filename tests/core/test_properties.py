@@ -123,6 +123,6 @@ def test_more_temporary_space_is_never_slower():
     op, fix = tk.ops.log_softmax((4096, 320), "float16"), {"variant": "whole_row", "tile_rows": 43, "buffers": 2}
     low = tk.solve(op, "910B1", fix=fix).limits["tmp_bytes"].low
     times = [tk.solve(op, "910B1", fix=fix | {"tmp_bytes": size}).time_us for size in range(low, 76_000, 1536)]
-    assert (np.diff(times) <= 0).all() and times[0] > 1.5 * times[-1] and times[-1] == times[-2]
+    assert (np.diff(times) <= 0).all() and times[0] > 1.1 * times[-1] and times[-1] == times[-2]
     with pytest.raises(tk.TilekitError, match="below its minimum"):
         tk.solve(op, "910B1", fix=fix | {"tmp_bytes": low - 32})

@@ -15,7 +15,7 @@ def paper_chip():
     free = dict.fromkeys(
         ("launch_core_us", "fetch_us", "gm_latency_us", "ub_read_us", "ub_write_us", "ub_read_miss_stall"), 0
     )
-    free |= {"vector_call_cycles": 0, "vector_issue_cycles": 0, "copy_issue_cycles": 0}
+    free |= {"vector_call_cycles": 0, "vector_issue_cycles": 0, "copy_issue_cycles": 0, "cold_launch_us": 0}
     costs = {"launch_us": 10, "ub_read_bpc": 256, "vector_repeat_cycles": 0.5, "ub_write_bpc": 1024}
     return dataclasses.replace(chip, timing=FrozenDict(chip.timing | free | costs))
 

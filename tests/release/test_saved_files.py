@@ -1,5 +1,6 @@
 """A file of each format and version, as a release wrote it. These files never change, and must always open."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -20,6 +21,43 @@ def test_a_plan_opens_and_runs():
     assert plan.time_us == tk.simulate(plan).time_us and plan.chip.timing == tk.chip(plan.chip.name).timing
     a, b, bias = noise((100, 200), "int8"), noise((200, 60), "int8", 1), noise(60, "int32", 2)
     np.testing.assert_array_equal(tk.execute(plan, a, b, bias).c, a.astype(int) @ b + bias)
+
+
+def causal_attention(q, k, v):
+    return softmax(np.where(np.tri(40, 70, 30), q @ k.swapaxes(-1, -2) / 4, -np.inf)) @ v
+
+
+PLANS = {
+    "attention": ("float16", [(1, 2, 40, 16), (1, 2, 70, 16), (1, 2, 70, 16)], causal_attention),
+    "softmax": ("float16", [(9, 300)], softmax),
+    "split_k": ("float16", [(300, 40), (50, 300)], lambda a, b: a.T @ b.T),
+    "own": ("float32", [(40, 64)], lambda x: np.tanh(x - x.mean(1, keepdims=True))),
+    "bfloat16": ("bfloat16", [(40, 60), (60, 50), (50,)], lambda a, b, bias: a @ b + bias),
+    "sort": ("int32", [(3, 200)], np.sort),
+}
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_each_kind_of_plan_of_version_1_runs_and_saves_again(name, tmp_path):
+    illegal = pytest.warns(UserWarning, match="cannot run on a real")
+    with illegal if name in ("bfloat16", "sort") else contextlib.nullcontext():
+        plan = tk.load(SAVED / f"plan_1_{name}.json")
+        assert tk.load(plan.save(tmp_path / "plan.json")) == plan
+    dtype, shapes, meaning = PLANS[name]
+    inputs = [noise(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    got, wanted = next(iter(tk.execute(plan, *inputs).values())), meaning(*(each.astype(float) for each in inputs))
+    np.testing.assert_allclose(got.values.astype(float), wanted, atol=0.01 * np.abs(wanted).max())
+
+
+def test_a_loaded_plan_has_the_time_of_its_tiling(tmp_path):
+    plan = tk.solve(tk.ops.gelu((1024, 1024), "fp16"), "910B1")
+    record = json.loads(plan.save(tmp_path / "plan.json").read_text())
+    record["tiling"]["tile_len"] = 128
+    (tmp_path / "plan.json").write_text(json.dumps(record))
+    loaded = tk.load(tmp_path / "plan.json")
+    assert (
+        loaded.saved_time_us == plan.time_us < loaded.time_us == tk.solve(plan.op, "910B1", fix=loaded.tiling).time_us
+    )
 
 
 def test_a_models_plan_opens_and_runs():

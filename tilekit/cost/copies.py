@@ -28,17 +28,19 @@ def miss_share(stage: Stage) -> Expr:
     return var(f"{stage.name}.miss_share")
 
 
-def copy_us(kernel: Kernel, stage: Stage) -> Term:
-    """How long a transfer occupies its pipe."""
-    return _local_us(stage) if stage.gm_view is None else _gm_us(kernel, stage)
+def copy_us(kernel: Kernel, stage: Stage) -> tuple[Term, ...]:
+    """A transfer occupies its pipe for the longest of these times."""
+    return (_local_us(stage),) if stage.gm_view is None else _gm_us(kernel, stage)
 
 
-def _gm_us(kernel: Kernel, stage: Stage) -> Term:
-    """A fixed cost, the bytes at the slower of the core's and the shared rate, and a cost for ragged rows."""
+def _gm_us(kernel: Kernel, stage: Stage) -> tuple[Term, Term]:
+    """What the core's own engine takes, and its bytes' share of L2 and HBM.
+
+    The two do not add up: while one core pays a fixed cost, the others use its share.
+    """
     engine, rows, line = _GM_ENGINES[stage.path or ""], rows_of(stage), parameter("line_bytes")
     core_byte_us = cycles_us(1 / parameter(f"{engine}_bpc"))
     stall = parameter(f"{engine}_miss_stall") * miss_share(stage) if engine.endswith("read") else 0
-    byte_us = maximum(core_byte_us * (1 + stall), shared_byte_us(stage))
     fixed: Term = parameter(f"{engine}_us")
     if engine == "l1_read":  # with one copy, no later request is queued to hide its wait
         fixed += parameter("l1_read_unqueued_us") * (kernel.buffers[stage.writes[0].name].copies < 2)
@@ -52,9 +54,9 @@ def _gm_us(kernel: Kernel, stage: Stage) -> Term:
             parameter("tiny_row_cycles") / _SHORTEST_PIECE
         )
     issue_us = issued * cycles_us(parameter("copy_issue_cycles"))
-    return (
-        fixed + issue_us + stage.bytes * (byte_us * (1 + rows.apart * misaligned)) + rows.count * ragged_us * rows.apart
-    )
+    moved = stage.bytes * (1 + rows.apart * misaligned)
+    alone_us = fixed + issue_us + moved * core_byte_us * (1 + stall) + rows.count * ragged_us * rows.apart
+    return alone_us, moved * shared_byte_us(stage)
 
 
 def _local_us(stage: Stage) -> Term:

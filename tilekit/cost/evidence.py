@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from tilekit.hardware.chip import Chip
 from tilekit.hardware.isa import data_file
 from tilekit.kernel.graph import Kernel
@@ -22,12 +25,17 @@ def evidence_for(kernel: Kernel, chip: Chip) -> str:
 
 
 def interval_ratios(kernel: Kernel, chip: Chip) -> tuple[float, float]:
-    """The ratios of measured to predicted time between which 90% of held-out kernels like this one lie.
+    """The ratios of measured to predicted time between which 90% of held-out kernels like this one lie."""
+    measured = evidence_for(kernel, chip) == "measured"
+    return ratios_in(data_file("fitted")["intervals"], chip.arch, kernel.family, measured)
 
-    Where there are too few of its op on its architecture, those of all ops serve, and where there are too few of
-    those, the widest of any architecture.
+
+def ratios_in(intervals: Mapping[str, Any], arch: int, family: str, measured: bool) -> tuple[float, float]:
+    """Where an op has too few timings on an architecture those of all ops serve, and failing those the widest of any.
+
+    A kernel that was not `measured` on its chip takes the wider pair, from fits that left out whole sources.
     """
-    intervals = data_file("fitted")["intervals"]
-    own = intervals.get(str(chip.arch), {})
-    low, high = own.get(kernel.family) or own.get("") or intervals["unmeasured"]
+    own = intervals.get(str(arch), {})
+    pairs = own.get(family) or own.get("")
+    low, high = pairs[not measured] if pairs else intervals["unmeasured"]
     return low, high

@@ -42,9 +42,13 @@ def bypasses_l2(stage: Stage) -> Term:
 def covered(kernel: Kernel, views: Iterable[View]) -> Term:
     """The bytes of one tensor that these views touch over a phase. Views at one offset are taken to overlap."""
     regions: dict[tuple[Term, ...], list[Term]] = {}
+    busy: dict[Term, Term] = {
+        loop.group: sum(map(bool, loop.groups)) for phase in kernel.phases for loop in phase.dealt if loop.groups
+    }
     for view in views:
+        reach = [busy.get(start, length) for start, length in zip(view.start, view.reach)]  # no job has an empty group
         origin = tuple(map(binder(dict.fromkeys(moving(*view.start), 0)), view.start))
-        regions.setdefault(origin, []).append(bytes_of(product(map(minimum, view.reach, view.shape)), view.dtype))
+        regions.setdefault(origin, []).append(bytes_of(product(map(minimum, reach, view.shape)), view.dtype))
     return minimum(kernel.tensors[view.name].bytes, total(maximum(*sizes) for sizes in regions.values()))
 
 
@@ -66,7 +70,11 @@ class Footprints:
         self._known: dict[tuple[Level, ...], Term] = {}
 
     def _dealt_levels(self) -> tuple[Level, ...]:
-        """As `swizzle.job_at` nests them. Jobs are dealt by kind, so a loop whose trips all differ is outermost."""
+        """As `Program.jobs` nests them.
+
+        A wave holds jobs of one kind if it can, so it spans a loop whose trips all differ last. In time that loop is
+        innermost, since each core takes a job of every kind in turn.
+        """
         phase, band = self._phase, band_of(self._phase)
         order = [(loop, loop.upper_trips, loop.step) for loop in phase.dealt]
         if band != 1:
@@ -79,7 +87,9 @@ class Footprints:
             together = minimum(trips, maximum(1, dealt(self._number, "active") / further_in))
             levels.append(Level(loop, trips, step, together))
             further_in = further_in * trips
-        return tuple(level for level in levels[::-1] if level.loop.upper_trips != 1)
+        levels.reverse()
+        in_time = sorted(levels, key=lambda level: self._kernel.enumerated(level.loop))
+        return tuple(level for level in in_time if level.loop.upper_trips != 1)
 
     def readers(self, stage: Stage) -> Term:
         """How many cores ask for each line of a load at the same moment."""
@@ -131,10 +141,6 @@ class Footprints:
             middle = substituter({loop.index: loop.upper_trips // 2, loop.size: loop.upper_size})
             uneven = [inner for inner in stage.loops if not loop.names.isdisjoint(names_in(inner.extent))]
             return refetches * product(minimum(1, middle(inner.extent) / inner.upper) for inner in uneven[:1])
-        if level is first_level and loop in phase.dealt and loop.step != 1 and not loop.groups:
-            # Tails are dealt after all the whole tiles, so they come back once more, after everything else.
-            has_tail = (loop.extent % loop.step > 0) * (loop.step < loop.extent) * (dealt(self._number, "waves") > 1)
-            return maximum(refetches, has_tail * self._overflow(()))
         return refetches
 
     def _overflow(self, levels: tuple[Level, ...]) -> Term:

@@ -8,9 +8,10 @@ from tilekit.cost.copies import miss_share, shared_byte_us
 from tilekit.cost.footprints import Footprints, bypasses_l2, covered
 from tilekit.cost.parameters import parameter
 from tilekit.kernel.draft import room
-from tilekit.kernel.expr import Expr, Term, maximum, minimum, total, var, where
+from tilekit.kernel.expr import Expr, Term, maximum, minimum, total, var
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Stage, View, bytes_of
+from tilekit.lowering.copies import rows_of
 from tilekit.lowering.dealing import dealt
 
 _L2_BYTE_US = 1 / (parameter("l2_gb_s") * parameter("l2_efficiency") * 1000)
@@ -46,7 +47,7 @@ def sharing(kernel: Kernel, phase: int, moved: dict[str, Term]) -> Sharing:
         hit_us, miss_us = _L2_BYTE_US * _l2_cost(stage, view), _HBM_BYTE_US
         if stage in loads.get(view.name, ()):
             share = minimum(1, missed[view.name] / maximum(1, total(moved[each.name] for each in loads[view.name])))
-            miss_us *= _miss_cost(stage, view)
+            miss_us *= _miss_cost(kernel, stage, view)
             fetch_us[view.name] = missed[view.name] * miss_us
             if view in stage.reads:  # requests for one line are served one after another
                 hit_us *= 1 + parameter("same_line") * (footprints.readers(stage) - 1)
@@ -83,11 +84,15 @@ def _l2_cost(stage: Stage, view: View) -> Term:
     return parameter("l2_write_cost") * (1 + adding * parameter("atomic_cost"))
 
 
-def _miss_cost(stage: Stage, view: View) -> Term:
+def _miss_cost(kernel: Kernel, stage: Stage, view: View) -> Term:
     """The HBM time of a missed byte, in those of a long contiguous read."""
-    if stage.writes[0].memory != "L1" or view.layout != "ND":
+    if view.layout != "ND":
         return 1
-    pitch = bytes_of(view.shape[-1], view.dtype)
-    return where(pitch % parameter("round_pitch_bytes"), 1, 1 + parameter("round_pitch")) * (
-        1 + parameter("nd2nz_miss")
-    )
+    rows, tensor = rows_of(stage), kernel.tensors[view.name]
+    # A page holds all the heads of a token side by side, so one head's rows lie apart.
+    strided = rows.strided if tensor.page == 0 else tensor.shape[1] > 1
+    missing = maximum(0, 1 - bytes_of(view.upper[-1], view.dtype) / parameter("line_bytes"))
+    cost = 1 + strided * missing * parameter("short_row_miss")
+    if stage.writes[0].memory != "L1":
+        return cost
+    return cost + parameter("far_pitch") * minimum(1, rows.pitch / parameter("far_pitch_bytes"))

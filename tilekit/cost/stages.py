@@ -9,7 +9,7 @@ from tilekit.cost.parameters import cycles_us, parameter
 from tilekit.cost.vector import vector_us
 from tilekit.hardware.chip import FRACTAL
 from tilekit.hardware.dtypes import per_block
-from tilekit.kernel.expr import Term, ceildiv, total, where
+from tilekit.kernel.expr import Term, ceildiv, maximum, total, var, where
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import CORES, Stage
 from tilekit.kernel.primitives import PRIMITIVES, Issue, MergeLoad, Mmad, ReadTiling
@@ -24,18 +24,23 @@ class StageCost(NamedTuple):
     one_sub_core: Term  # for one vector core's share of the tile
     latency: Term  # from its end until its result can be read
     hold: Term  # the share of its duration for which its operands may not be overwritten
+    limits: tuple[Term, ...]  # `duration` is at least each of these, which are simpler to sum
 
 
 def stage_costs(kernel: Kernel) -> dict[str, StageCost]:
     """The cost of every stage."""
     costs = {}
     for stage in kernel.stages:
-        own = _duration(kernel, stage)
-        each = kernel.by_sub_core(stage, own)
-        latency = 0 if stage.gm_view is None else parameter("gm_latency_us")
+        limits = _transfer_us(kernel, stage) if stage.primitive.transfers else (_duration(kernel, stage),)
+        own = maximum(*limits)
+        latency: Term = 0 if stage.gm_view is None else parameter("gm_latency_us")
+        if any(flag.kind == "ready" and flag.source.core != flag.target.core for flag in stage.sets):
+            latency += parameter("cross_core_us")
         # With the unit flag the cube refills each block of L0C as soon as FixPipe has drained it.
         hold = 1 - getattr(stage.primitive, "unit_flag", 0)
-        costs[stage.name] = StageCost(each[0] if stage.core == "vector" else total(each), own, latency, hold)
+        costs[stage.name] = StageCost(
+            _on_pipe(kernel, stage, own), own, latency, hold, tuple(_on_pipe(kernel, stage, each) for each in limits)
+        )
     return costs
 
 
@@ -44,10 +49,18 @@ def moved_bytes(kernel: Kernel) -> dict[str, Term]:
     return {stage.name: total(kernel.by_sub_core(stage, stage.bytes)) for stage in kernel.stages}
 
 
+def _on_pipe(kernel: Kernel, stage: Stage, time_us: Term) -> Term:
+    each = kernel.by_sub_core(stage, time_us)
+    return each[0] if stage.core == "vector" else total(each)
+
+
+def _transfer_us(kernel: Kernel, stage: Stage) -> tuple[Term, ...]:
+    round_trips = 2 * isinstance(stage.primitive, MergeLoad)  # in which a merge finds its two cursors
+    return tuple(limit + round_trips * parameter("gm_latency_us") for limit in copy_us(kernel, stage))
+
+
 def _duration(kernel: Kernel, stage: Stage) -> Term:
     primitive = stage.primitive
-    if primitive.transfers:  # a merge's two cursors are found by two more round trips to GM
-        return copy_us(kernel, stage) + (2 * parameter("gm_latency_us") if isinstance(primitive, MergeLoad) else 0)
     if type(primitive) not in PRIMITIVES:
         return cycles_us(primitive.cycles(stage))
     if isinstance(primitive, Mmad):
@@ -58,7 +71,8 @@ def _duration(kernel: Kernel, stage: Stage) -> Term:
     if isinstance(primitive, Issue):
         return cycles_us(parameter("issue_cycles") + where(primitive.constant, 0, parameter("runtime_issue_cycles")))
     if isinstance(primitive, ReadTiling):
-        return where(primitive.constant, 0, parameter("read_tiling_us"))
+        mixed = len({each.core for each in kernel.stages}) > 1
+        return where(primitive.constant, 0, parameter("read_tiling_us") + mixed * parameter("mixed_setup_us"))
     return vector_us(stage, stage.code, getattr(primitive, "passes", 1)) if stage.code else 0
 
 
@@ -70,7 +84,9 @@ def cube_rate(stage: Stage) -> str:
 def launch_us(kernel: Kernel) -> Term:
     """The time before any stage starts: the launch itself, and fetching the kernel's vector code."""
     code = {stage.primitive: len(stage.code) for stage in kernel.stages if stage.pipe == "VECTOR" and not stage.path}
-    return parameter("launch_us") + parameter("launch_core_us") * CORES + parameter("fetch_us") * sum(code.values())
+    started = parameter("launch_core_us") * CORES
+    cold = parameter("cold_launch_us") * (1 - maximum(var("l2.warm"), var("l2.dirty")))
+    return parameter("launch_us") + started + cold + parameter("fetch_us") * sum(code.values())
 
 
 def overheads_us(kernel: Kernel) -> Term:

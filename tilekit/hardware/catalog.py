@@ -149,10 +149,13 @@ def _from_platform_file(path: str) -> Chip:
 def _timing(arch: int, chip_name: str) -> tuple[dict[str, float], dict[str, str]]:
     """The family's timing parameters and their sources. Some, such as the links, differ by the start of the name."""
     donor = family(arch)["timing_of"]
-    fitted = data_file("fitted").get(donor, {}).get("timing", {})
+    entry = data_file("fitted")[donor]
+    fitted = entry["timing"] | entry["chips"].get(chip_name.partition("[")[0], {})
     values, sources = {}, {}
     for name, figure in data_file("timing").items():
         value, source = figure["start"].get(donor, (figure["start"]["2201"][0], "assumed: as on the 910B"))
+        if name in entry["borrowed"]:
+            value, source = entry["borrowed"][name], "assumed: as fitted for the 910B"
         values[name] = fitted.get(name, value)
         sources[name] = "fitted to published kernel timings" if name in fitted else source
         if donor != str(arch):

@@ -137,7 +137,7 @@ class Builder(Declarations):
         dtype: Any,
         *,
         copies: Term = 1,
-        fractal: Pair | None = None,
+        fractal: tuple[int, int] | None = None,
     ) -> Tile:
         """An empty buffer, for stages to write into. In "GM" it is a core's own ring, to pass tiles through."""
         sizes = shape if isinstance(shape, Sequence) else (shape,)

@@ -256,7 +256,7 @@ def compute(step: Formula, args: list[Any]) -> Any:
     if step.op == "cumsum":
         return np.cumsum(first, step.detail, first.dtype if first.itemsize >= 4 else None)
     if step.op == "take":
-        if args[1].size and not 0 <= args[1].min() <= args[1].max() < first.shape[step.detail]:
+        if args[1].size and not -first.shape[step.detail] <= args[1].min() <= args[1].max() < first.shape[step.detail]:
             raise ValueError(f"an index lies outside the {first.shape[step.detail]} elements of its axis")
         return np.take_along_axis(first, args[1], step.detail)
     return REDUCTIONS[step.op](first, axis=step.detail, keepdims=True)

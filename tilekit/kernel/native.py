@@ -34,7 +34,7 @@ _VECTOR_OPS = {
     "pow2": "%x = fptosi V %a to BITS\n%e = add BITS %x, ALL(1023)\n%y = shl BITS %e, ALL(52)\n"
     "%r = bitcast BITS %y to V",
 }
-TAPE_OPS = {name: number for number, name in enumerate((*_VECTOR_OPS, "number", "load", "store"))}
+TAPE_OPS = {name: number for number, name in enumerate((*_VECTOR_OPS, "number", "load", "store", "sum"))}
 
 
 def _loop(name: str, count: str, step: int, body: str, then: str) -> str:
@@ -79,8 +79,19 @@ def _fields(row: str, names: tuple[str, ...]) -> str:
     )
 
 
+def _on_cells(op: str, table: str, body: str) -> str:
+    """An op on row `b` of a table, which is (its first number, its row's length, the column of each of the block)."""
+    text = f"on.{op}:\n%{op}.table = getelementptr [3 x i64], ptr %tables, i64 {table}\n"
+    for place, (name, kind) in enumerate((("data", "ptr"), ("length", "i64"), ("taken", "ptr"))):
+        text += _read(f"{op}.{name}", kind, f"%{op}.table", str(place))
+    text += f"%{op}.row = mul i64 %{op}.length, %b\n%{op}.line = getelementptr double, ptr %{op}.data, i64 %{op}.row"
+    cell = f"%{op}.wanted = add i64 %block.i, %{op}.i\n" + _read(f"{op}.column", "i64", f"%{op}.taken", f"%{op}.wanted")
+    cell += _read(f"{op}.cell", "double", f"%{op}.line", f"%{op}.column")
+    return text + _loop(op, "%rows", 1, cell + body, "done")
+
+
 def _tape() -> str:
-    """Instructions are (op, result, a, b, c). A table is (its first number, its row's length, the columns to take)."""
+    """Instructions are (op, result, a, b, c)."""
     cases = []
     for op, text in _VECTOR_OPS.items():
         body = "".join(_read(f"{op}.{name}", "V", f"%{name.upper()}", f"%{op}.i") for name in "abc")
@@ -90,15 +101,9 @@ def _tape() -> str:
     cases.append(
         f"on.number:\n{number}" + _loop("number", "%rows", WIDTH, _write("same", "V", "%R", "%number.i"), "done")
     )
-    table = "%table = getelementptr [3 x i64], ptr %tables, i64 %a\n" + _read("data", "ptr", "%table", "0")
-    table += (
-        _read("length", "i64", "%table", "1") + _read("taken", "ptr", "%table", "2") + "%row = mul i64 %length, %b\n"
-    )
-    load = "%wanted = add i64 %block.i, %load.i\n" + _read("column", "i64", "%taken", "%wanted")
-    load += "%cell = add i64 %row, %column\n" + _read("got", "double", "%data", "%cell")
-    cases.append(
-        f"on.load:\n{table}" + _loop("load", "%rows", 1, load + _write("got", "double", "%R", "%load.i"), "done")
-    )
+    cases.append(_on_cells("load", "%a", _write("load.cell", "double", "%R", "%load.i")))
+    added = _read("term", "double", "%A", "%sum.i") + "%total = fadd double %sum.cell, %term\n"
+    cases.append(_on_cells("sum", "%c", added + _write("total", "double", "%sum.line", "%sum.column")))
     store = _read("kept", "double", "%A", "%store.i") + "%place = add i64 %first, %store.i\n"
     cases.append(
         "on.store:\n%line = mul i64 %b, %count\n%first = add i64 %line, %block.i"
@@ -142,7 +147,7 @@ def _relax() -> str:
 
 
 def _product() -> str:
-    """``out = max(out, matrix ⊗ states)``, passing over the entries of the matrix that are -inf, as most are."""
+    """``out = matrix ⊗ states``, passing over the entries of the matrix that are -inf, as most are."""
     inner = (
         _read("x", "V", "%from", "%column.i") + _read("y", "V", "%into", "%column.i") + _larger("z", "x", "added", "y")
     )
@@ -152,6 +157,8 @@ def _product() -> str:
     entry += _loop("column", "%width", WIDTH, inner + _write("z", "V", "%into", "%column.i"), "done") + "\ndone:"
     row = "%line = mul i64 %row.i, %pitch\n%entries = getelementptr double, ptr %matrix, i64 %line\n"
     row += "%target = mul i64 %row.i, %width\n%into = getelementptr double, ptr %out, i64 %target\n"
+    row += _spread("never", "0xFFF0000000000000")
+    row += _loop("clear", "%width", WIDTH, _write("never", "V", "%into", "%clear.i"), "cleared") + "\ncleared:"
     row += _loop("k", "%rows", 1, entry, "summed") + "\nsummed:"
     arguments = "ptr %matrix, i64 %rows, i64 %pitch, ptr %states, ptr %out, i64 %width"
     return f"define void @product({arguments}) {{{_loop('row', '%rows', 1, row, 'exit')}\nexit:\nret void\n}}"

@@ -5,6 +5,7 @@ A `Tape` is made once from some expressions, and then serves any shape, chip and
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from tilekit.kernel.expr import Expr, Term
 from tilekit.kernel.native import BLOCK, TAPE_OPS, address, native
 
 LOW, HIGH = 0, 1
+SUMS = 4  # the table that a summed tape adds its results to
 Column = tuple[int, int]  # a table, and a row of it
 
 
@@ -194,11 +196,18 @@ class Intervals:
 class _Code:
     """Steps as instructions, with registers reused once their last reader has run."""
 
-    def __init__(self, steps: list[Step], results: Sequence[int], numbers: dict[int, int], varying: bool) -> None:
+    def __init__(
+        self,
+        steps: list[Step],
+        results: Mapping[int, int],
+        numbers: dict[int, int],
+        varying: bool,
+        summed: bool = False,
+    ) -> None:
         def is_number(number: int) -> bool:
             return not steps[number].varies if varying else steps[number].op in ("constant", "variable")
 
-        last_use, waiting = dict.fromkeys(results, len(steps)), list(results)
+        last_use, waiting = {number: number for number in results.values()}, list(results.values())
         while waiting:
             number = waiting.pop()
             if not is_number(number) and steps[number].op != "load":
@@ -227,36 +236,51 @@ class _Code:
                     code.extend((TAPE_OPS["load"], place(number), *steps[number].args, 0))
             return register[number]
 
+        rows: dict[int, list[int]] = {}
+        for row, number in results.items():
+            rows.setdefault(number, []).append(row)
         for number in sorted(last_use):
             op, args, _ = steps[number]
             if op != "load" and not is_number(number):
                 operands = [*map(read, args), 0, 0][:3]
                 free.extend(register[arg] for arg in set(args) if last_use[arg] == number)
                 code.extend((TAPE_OPS[op], place(number), *operands))
-        for row, number in enumerate(results):
-            code.extend((TAPE_OPS["store"], 0, read(number), row, 0))
-        self.code, self.results = np.array(code, np.int64), len(results)
+            for row in rows.get(number, ()):
+                code.extend((TAPE_OPS["sum" if summed else "store"], 0, read(number), row, SUMS))
+            if last_use[number] == number:
+                free.append(register[number])
+        self.code, self.results = np.array(code, np.int64), 0 if summed else len(results)
+        self._address = address(self.code) if code else 0
 
     def run(self, numbers: np.ndarray, tables: Sequence[Table], count: int) -> np.ndarray:
-        out = np.empty((self.results, count))
-        if out.size:
+        out = np.empty((self.results or 1, count))
+        if count and self._address:
             places = [
                 (address(data), data.shape[1], address(taken)) if data.size else (0, 0, 0) for data, taken in tables
             ]
-            described, registers = np.array(places or [(0, 0, 0)], np.int64), np.zeros((self.registers, BLOCK))
-            arrays = map(address, (registers, numbers, described, out))
-            native().tape(address(self.code), len(self.code), *arrays, count)
-        return out
+            described, registers = np.array(places or [(0, 0, 0)], np.int64), _registers(self.registers.bit_length())
+            native().tape(self._address, len(self.code), registers[1], *map(address, (numbers, described, out)), count)
+        return out[: self.results]
+
+
+@functools.cache
+def _registers(bits: int) -> tuple[np.ndarray, int]:
+    """Room for ``2**bits`` registers, and its address on a cache line. Tapes share it, since they hold the GIL."""
+    room = np.zeros((2**bits + 1, BLOCK))
+    return room, address(room) + -address(room) % 64
 
 
 class Tape:
-    """The steps that lead to `results`. Those that are the same for all rows are run once, by `numbers`."""
+    """The steps that lead to some numbered `results`. Those that are the same for all rows are run once, by `numbers`.
 
-    def __init__(self, intervals: Intervals, results: Sequence[int]) -> None:
+    If they are `summed`, each row's results are added to its column of the table `SUMS`.
+    """
+
+    def __init__(self, intervals: Intervals, results: Mapping[int, int], summed: bool = False) -> None:
         shared: dict[int, int] = {}
         leaves: dict[int, int] = {}
-        self._per_row = _Code(intervals.steps, results, shared, varying=True)
-        self._once = _Code(intervals.steps, list(shared), leaves, varying=False)
+        self._per_row = _Code(intervals.steps, results, shared, varying=True, summed=summed)
+        self._once = _Code(intervals.steps, dict(enumerate(shared)), leaves, varying=False)
         self._leaves = [
             (intervals.steps[number].op == "variable", intervals.steps[number].args[0]) for number in leaves
         ]

@@ -9,7 +9,7 @@ from tilekit.hardware.dtypes import BLOCK_BYTES, bits, per_block
 from tilekit.hardware.isa import InstructionSet
 from tilekit.kernel.expr import Term, ceildiv, equal, maximum, product
 from tilekit.kernel.graph import Kernel
-from tilekit.kernel.ir import Instruction, Stage, bytes_of
+from tilekit.kernel.ir import Instruction, Stage, View, bytes_of
 from tilekit.kernel.primitives import Copy, Img2col
 
 MERGE_BLOCKS = "merge_blocks"  # the block in which a row ends is read back, merged and stored whole
@@ -26,6 +26,7 @@ class Rows:
     bytes: Term
     pitch: Term  # bytes from one row's start to the next one's
     apart: Term  # 1 if the rows are moved as separate pieces, and 0 if as one run
+    strided: Term  # 1 if they are apart, and do not lie end to end in GM
 
 
 def rows_of(stage: Stage) -> Rows:
@@ -39,7 +40,8 @@ def rows_of(stage: Stage) -> Rows:
     neighbours = any(end.memory == "UB" for end in ends) and outer_step == 1 and not view.indirect
     one_run = equal(view.upper[-1], view.shape[-1]) * joined * int(neighbours)
     apart = 0 if view.layout == "NZ" else (product(view.upper[:-1]) > 1) * (1 - one_run)
-    return Rows(product(view.size[:-1]), bytes_of(view.size[-1], view.dtype), pitch, apart)
+    gaps = 1 if outer_step > 1 or view.indirect else view.upper[-1] < view.shape[-1]
+    return Rows(product(view.size[:-1]), bytes_of(view.size[-1], view.dtype), pitch, apart, apart * gaps)
 
 
 def copy_code(kernel: Kernel, stage: Stage, isa: InstructionSet) -> tuple[Instruction, ...]:
@@ -56,7 +58,7 @@ def copy_code(kernel: Kernel, stage: Stage, isa: InstructionSet) -> tuple[Instru
     if isinstance(primitive, Copy) and primitive.accumulate != 0 and not isa.adds(path, target.dtype):
         raise isa.refusal(f"atomic add of {target.dtype} on {path}", lambda other: other.adds(path, target.dtype))
     if isinstance(primitive, Img2col):
-        return (_img2col(primitive, path, source.dtype, isa),)
+        return (_img2col(primitive, path, source, isa),)
     if target.memory in ("L0A", "L0B"):
         return _into_l0(path, source.dtype, (target.memory == "L0A") == source.transposed, isa)
     if source.memory == "L0C" or target.memory == "BT":
@@ -118,8 +120,13 @@ def _into_l0(path: str, dtype: str, transposes: bool, isa: InstructionSet) -> tu
     return Instruction(TRANSPOSE_IN_UB, dtype), plain
 
 
-def _img2col(primitive: Img2col, path: str, dtype: str, isa: InstructionSet) -> Instruction:
+def _img2col(primitive: Img2col, path: str, patch: View, isa: InstructionSet) -> Instruction:
     for name, limit in _IMG2COL_LIMITS.items():
         if max(getattr(primitive, name)) > limit:
             raise isa.refusal(f"img2col with a {name} above {limit}", lambda other: False, f"Use a smaller {name}.")
-    return _first_of(isa, path, ("img2col_v2", "img2col_v1"), dtype)
+    one_window = (
+        tuple(patch.upper[axis] for axis in patch.axes[-2:]) == primitive.window
+    )  # filters, which need no unfolding
+    return _first_of(
+        isa, path, ("img2col_v2", "img2col_v1", *["load2d"] * (one_window and path == "L1>L0B")), patch.dtype
+    )

@@ -111,8 +111,7 @@ def ragged_tiles(groups: Sequence[int], step: int) -> list[tuple[int, int]]:
 class PhaseDealing(NamedTuple):
     """The kinds that have jobs, end to end for all tilings: tiling ``i`` has `counts[i]` of them from `starts[i]`."""
 
-    place: np.ndarray
-    weights: np.ndarray  # as in `WEIGHTS`
+    kinds: np.ndarray  # the `kind_variables`, then the `WEIGHTS`
     counts: np.ndarray
     starts: np.ndarray
 
@@ -141,11 +140,9 @@ def deal(kernel: Kernel, cuts: np.ndarray) -> Dealing:
         ]
         width = max(1, int(_CELLS // (np.prod(uneven) * 4 + sum(len(set(loop.groups)) for loop in phase.dealt))))
         parts = [_deal_phase(kernel, number, own[:, start : start + width]) for start in range(0, count, width)]
-        totals, place, weights, counts = (
-            parts[0] if len(parts) == 1 else (np.concatenate(each, -1) for each in zip(*parts))
-        )
+        totals, kinds, counts = parts[0] if len(parts) == 1 else (np.concatenate(each, -1) for each in zip(*parts))
         values.append(totals)
-        phases.append(PhaseDealing(np.ascontiguousarray(place), weights, counts, np.cumsum(counts) - counts))
+        phases.append(PhaseDealing(np.ascontiguousarray(kinds), counts, np.cumsum(counts) - counts))
     return Dealing(np.concatenate(values), phases)
 
 
@@ -162,5 +159,5 @@ def _deal_phase(kernel: Kernel, number: int, cuts: np.ndarray) -> tuple[np.ndarr
     totals = np.array([jobs, all_waves, np.minimum(cores, jobs), np.maximum(by_work, jobs / all_waves)])
     ends = [kinds.place[:, kind, tilings] for kind in ((taken > 0).argmax(axis=0), taken.argmax(axis=0))]
     kept = (kinds.jobs + smallest).T > 0
-    place, weights = (array.swapaxes(1, 2)[:, kept] for array in (kinds.place, np.array([kinds.jobs, waves, smallest])))
-    return np.concatenate([totals, *ends]), place, weights, kept.sum(axis=1)
+    table = np.concatenate([kinds.place, [kinds.jobs, waves, smallest]]).swapaxes(1, 2)[:, kept]
+    return np.concatenate([totals, *ends]), table, kept.sum(axis=1)

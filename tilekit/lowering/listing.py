@@ -48,7 +48,7 @@ class _Printer:
         order = order if self._number(band_of(phase)) > 1 else "row order"
         rounds = f", {program.rounds} rounds" * (program.rounds > 1)
         grid = ", ".join(self._header(loop) for loop in phase.dealt if loop.name in self._letters) or "one job"
-        yield f"deal {grid} to {program.cores} {phase.unit} cores  # {order}, tails last{rounds}"
+        yield f"deal {grid} to {program.cores} {phase.unit} cores  # {order}{rounds}"
         yield from self._body(program.job, 1)
 
     def _body(self, body: Body, depth: int) -> Iterator[str]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilekit.kernel.expr import Term, names_in, value
+from tilekit.kernel.expr import Term, joint_function, names_in, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import CORE, Loop, Stage, name_of
 from tilekit.lowering import swizzle
@@ -81,12 +82,13 @@ def bodies(kernel: Kernel) -> list[Body]:
     return [body(None, kernel.stages_of(phase), 0) for phase in range(len(kernel.phases))]
 
 
-def _conditions(kernel: Kernel, phase: int) -> list[tuple[str, Term, str]]:
-    """For each stage, when it is skipped on the later trips of a loop or, with no loop, always."""
+def _conditions(kernel: Kernel, phase: int) -> tuple[list[tuple[str, str]], Callable[[Values], tuple[Any, ...]]]:
+    """Pairs of a loop and a stage, and whether the stage is skipped on its later trips or, with no loop, always."""
     found = [("", 1 - stage.when, stage.name) for stage in kernel.stages_of(phase)]
     for stage in kernel.stages_of(phase):
         found += [(loop, test, stage.name) for loop, test in kernel.derived(reuse)[stage.name].skipped.items()]
-    return [each for each in found if each[1] != 0]
+    found = [each for each in found if each[1] != 0]
+    return [(loop, stage) for loop, _, stage in found], joint_function([test for _, test, _ in found])
 
 
 class Program:
@@ -101,8 +103,9 @@ class Program:
         )
         self.rounds: int = value(self.phase.repeat, values)
         self._skipped: dict[str, Skipped] = {}
-        for loop, condition, stage in kernel.derived(_conditions, number):
-            if value(condition, values):
+        places, conditions = kernel.derived(_conditions, number)
+        for (loop, stage), holds in zip(places, conditions(self.values)):
+            if holds:
                 self._skipped[loop] = self.skipped_in(loop) | {stage}
         self.in_first_job = self.skipped_in("")
         self.after_first_job = self.in_first_job | self.skipped_in(self.phase.dealt[0].name)
@@ -141,23 +144,35 @@ class Program:
         }
 
     def jobs(self, core: int) -> Iterator[Skipped]:
-        """Step through one core's jobs in the phase's swizzle, setting the dealt loops' variables."""
+        """Step through one core's jobs in the phase's swizzle, setting the dealt loops' variables.
+
+        Jobs are dealt kind by kind, for balance, but a core runs them so that L2 still holds what they share: a tail
+        with its band, and, where all trips of a loop differ, one of each kind in turn.
+        """
         phase, values, skipped = self.phase, self.values, self.in_first_job
-        band, diagonal = (
-            value(term, values) for term in (swizzle.band_of(phase), swizzle.is_swizzled(phase, "diagonal"))
-        )
+        band, uneven = value(swizzle.band_of(phase), values), any(map(self.kernel.enumerated, phase.dealt))
+
+        def moment(job: tuple[int, Kind, list[int]]) -> tuple[int, ...]:
+            turn, _, trips = job
+            return (turn,) if uneven else (*trips[: phase.banded], trips[phase.banded] // band)
+
+        by_kind = [self._jobs_of(kind, core, band) for kind in self.kinds]
         values[name_of(CORE)] = core
-        for kind in self.kinds:
+        for _, kind, trips in itertools.chain(*by_kind) if self._ragged else heapq.merge(*by_kind, key=moment):
             values |= kind.values
-            for turn in range(kind.per_core[core]):
-                number = (core - kind.first_core) % self.cores + turn * self.cores
-                place = swizzle.job_at(number, list(map(len, kind.trips)), phase.banded, band, diagonal)
-                for loop, trips, trip in zip(phase.dealt, kind.trips, place):
-                    values[name_of(loop.index)] = trips[trip]
-                    if loop.groups:
-                        values[name_of(loop.group)], values[f"{loop.name}.start"] = self._ragged[loop][trips[trip]]
-                yield skipped
-                skipped = self.after_first_job
+            for loop, trip in zip(phase.dealt, trips):
+                values[name_of(loop.index)] = trip
+                if loop.groups:
+                    values[name_of(loop.group)], values[f"{loop.name}.start"] = self._ragged[loop][trip]
+            yield skipped
+            skipped = self.after_first_job
+
+    def _jobs_of(self, kind: Kind, core: int, band: int) -> Iterator[tuple[int, Kind, list[int]]]:
+        diagonal = value(swizzle.is_swizzled(self.phase, "diagonal"), self.values)
+        for turn in range(kind.per_core[core]):
+            number = (core - kind.first_core) % self.cores + turn * self.cores
+            place = swizzle.job_at(number, list(map(len, kind.trips)), self.phase.banded, band, diagonal)
+            yield turn, kind, [trips[trip] for trips, trip in zip(kind.trips, place)]
 
     def runs(self, body: Body, skipped: Skipped) -> list[tuple[int, tuple[Part, ...]]]:
         """A loop as runs of like rounds: how many, and what each round holds. `enter` sets a part's variables."""

@@ -148,7 +148,9 @@ class Assembler:
             lacked = f"vector instruction for this work on {dtype}"
 
             def knows(other: InstructionSet) -> bool:
-                return other is not self.isa and dtype != "float64" and any(dtype in pair for pair in other.casts)
+                return (
+                    other is not self.isa and dtype != "float64" and any(dtype == source for source, _ in other.casts)
+                )
 
             raise self.isa.refusal(lacked, knows, "Use float16 or float32.")
 

@@ -33,7 +33,8 @@ def attention(
 
     `q`, `k`, `v` and `o` are ``[batch, heads, len, dim]``. Tiles cross between the cube and the vector cores
     through GM ("via_gm") or, on chips with those paths, through UB ("via_ub"). In "split_kv", several cores share the
-    keys of one task, and their results are merged. A query that sees no key gives zeros.
+    keys of one task, and their results are merged. "one_step" takes all the keys at once, and needs no running sums.
+    A query that sees no key gives zeros.
 
     Parameters
     ----------
@@ -124,6 +125,6 @@ def attention(
     }
     title, variants = (
         common.call_text("attention", *full, n["head_dim"], kind, **shown),
-        ("via_gm", "via_ub", *["split_kv"] * stacked),
+        ("via_gm", "via_ub", "one_step", *["split_kv"] * stacked),
     )
     return common.shipped(title, "attention", sizes, flash.describe, problem, variants=variants)

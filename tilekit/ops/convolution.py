@@ -84,9 +84,18 @@ def _convolution(
     epilogue: Any,
     epilogue_inputs: Any,
     layout: str,
+    out_dtype: Any,
 ) -> Op:
     name, sizes, image, taps = f"conv{rank}d", common.Sizes(), common.sizes("x", shape), common.sizes("weight", weight)
-    kind, groups, flags = common.dtype_among(name, dtype, FLOATS), whole("groups", groups), common.flags(bias=bias)
+    kind, groups, flags = (
+        common.dtype_among(name, dtype, (*FLOATS, "int8")),
+        whole("groups", groups),
+        common.flags(bias=bias),
+    )
+    usual = "int32" if kind == "int8" else kind
+    results = (*FLOATS, "int32", "int8", "uint8") if epilogue is not None else (*FLOATS, usual)
+    out_kind = common.dtype_among(f"The result of a {kind} {name}", usual if out_dtype is None else out_dtype, results)
+    shown_dtype = None if out_kind == usual else out_kind
     if len(taps) != len(image) or len(image) < 2 or taps[1] * groups != image[1] or taps[0] % groups:
         raise TilekitError(
             f"A weight of {taps} does not suit x of {image} in {groups} groups. "
@@ -97,9 +106,19 @@ def _convolution(
     body = epilogue_of(epilogue, epilogue_inputs, result, (batch, out_channels, *windows.out[-rank:]), sizes)
     shapes = sizes.shape("x", image), sizes.shape("weight", taps), sizes.shape("y", result)
     counts = batch, sizes("channels", taps[1]), out_channels, sizes.axes("groups", (groups,))[0]
-    problem = sliding.Convolution(*shapes, *counts, windows, kind, flags["bias"], body, few_channels=taps[1] <= 4)
+    problem = sliding.Convolution(
+        *shapes, *counts, windows, kind, out_kind, flags["bias"], body, few_channels=taps[1] <= 4
+    )
     title = common.call_text(
-        name, image, taps, kind, **shown, groups=groups if groups > 1 else None, **flags, epilogue=body is not None
+        name,
+        image,
+        taps,
+        kind,
+        **shown,
+        out_dtype=shown_dtype,
+        groups=groups if groups > 1 else None,
+        **flags,
+        epilogue=body is not None,
     )
     variants = ("depthwise",) if groups == taps[0] == image[1] > 1 else ROUTES
     return common.shipped(title, "conv", sizes, sliding.describe_convolution, problem, variants=variants)
@@ -118,6 +137,7 @@ def conv2d(
     epilogue: Callable[..., Any] | None = None,
     epilogue_inputs: Mapping[str, Any] | None = None,
     layout: str = "NCHW",
+    out_dtype: Any = None,
 ) -> Op:
     """``y = conv2d(x, weight) + bias``, in PyTorch's layouts, by img2col on the way to L0.
 
@@ -127,8 +147,8 @@ def conv2d(
     ----------
     shape : (batch, channels, height, width)
     weight : (out_channels, channels / groups, height, width)
-    dtype : {"float16", "bfloat16", "float32"}
-        That of every input and of the result.
+    dtype : {"float16", "bfloat16", "float32", "int8"}
+        That of every input. With int8, the sums and the bias are int32.
     stride, dilation : int or pair of int
     padding : int, pair of int, or ((top, bottom), (left, right))
     groups : int
@@ -138,6 +158,9 @@ def conv2d(
     layout : {"NCHW", "NC1HWC0"}
         The cube works on NC1HWC0. With "NCHW", as in eager PyTorch, passes that turn `x`, `weight` and `y` are counted.
         With "NC1HWC0", as inside a compiled graph, there are none. Arrays are passed as NCHW either way.
+        The 950's copies turn the layout on the way, so it needs no passes.
+    out_dtype : str, optional
+        By default `dtype`, or int32 for int8.
 
     Examples
     --------
@@ -147,7 +170,7 @@ def conv2d(
     [[4.0, 6.0, 4.0], [4.0, 6.0, 4.0]]
     """
     return _convolution(
-        2, shape, weight, dtype, stride, padding, dilation, groups, bias, epilogue, epilogue_inputs, layout
+        2, shape, weight, dtype, stride, padding, dilation, groups, bias, epilogue, epilogue_inputs, layout, out_dtype
     )
 
 
@@ -164,6 +187,7 @@ def conv1d(
     epilogue: Callable[..., Any] | None = None,
     epilogue_inputs: Mapping[str, Any] | None = None,
     layout: str = "NCHW",
+    out_dtype: Any = None,
 ) -> Op:
     """As `conv2d`, for `x` as ``[batch, channels, length]``. Unequal padding is ``((left, right),)``.
 
@@ -175,7 +199,7 @@ def conv1d(
     [[[12.0, 23.0]]]
     """
     return _convolution(
-        1, shape, weight, dtype, stride, padding, dilation, groups, bias, epilogue, epilogue_inputs, layout
+        1, shape, weight, dtype, stride, padding, dilation, groups, bias, epilogue, epilogue_inputs, layout, out_dtype
     )
 
 

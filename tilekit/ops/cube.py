@@ -9,7 +9,7 @@ from typing import Any
 
 from tilekit.errors import TilekitError, unknown, whole
 from tilekit.hardware.chip import FRACTAL
-from tilekit.hardware.dtypes import FLOATS, is_float, itemsize, per_block
+from tilekit.hardware.dtypes import BLOCK_BYTES, FLOATS, is_float, itemsize, per_block
 from tilekit.hardware.isa import instruction_set
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.expr import Term, all_of, ceildiv, maximum, minimum, product, total
@@ -234,9 +234,8 @@ def matmul(
     def matrix(name: str, shape: Symbols, part: Symbols, numbers: common.Shape, transposed: bool) -> _Matrix:
         own, way, layout = lead * (broadcast != name), -1 if transposed else 1, layouts["abc".index(name)]
         row = numbers[::way][-1]
-        awkward = row > _LONGEST_ROW or (
-            row * itemsize(kind) > _ALIGNED_BYTES and row * itemsize(kind) % _ALIGNED_BYTES > 0
-        )
+        size = row * itemsize(kind)
+        awkward = row > _LONGEST_ROW or size % (_ALIGNED_BYTES if size > _ALIGNED_BYTES else BLOCK_BYTES) > 0
         return _Matrix(
             own + shape[::way], own + part[::way], layout, transposed, name != "c" and layout == "ND" and awkward
         )

@@ -10,8 +10,8 @@ import numpy as np
 from tilekit.errors import TilekitError, whole
 from tilekit.hardware.dtypes import FLOATS, per_block, widened
 from tilekit.kernel.builder import Builder
-from tilekit.kernel.expr import product, up
-from tilekit.kernel.tile import ONE, Span
+from tilekit.kernel.expr import ceildiv, product, up
+from tilekit.kernel.tile import ONE, Span, Tile
 from tilekit.lowering.op import Op
 from tilekit.ops import common
 from tilekit.ops.common import Symbols
@@ -71,6 +71,8 @@ def _describe_group_norm(given: Symbols, shape: Symbols, dtype: str, eps: float,
     length, block, x = channels * pixels, per_block(dtype), k.input("x", given, dtype)
     weight, bias = (k.input(name, given[1], dtype).reshape(groups, channels) for name in ("weight", "bias"))
     y = k.output("y", given, dtype).reshape(shape)
+    if k.variant == "split":
+        return _split_group_norm(k, x.reshape(shape), weight, bias, y, eps)
     tile_rows = common.tile_param(k, "tile_rows", groups, per_doubling=2)
     tile_cols = common.tile_param(k, "tile_cols", channels * up(pixels, block), block, per_doubling=2)
     buffers, (by_channel, by_pixel) = common.buffers_param(k), common.spread(tile_cols, shape[2:], block)
@@ -93,6 +95,33 @@ def _describe_group_norm(given: Symbols, shape: Symbols, dtype: str, eps: float,
             common.store(k, result, y[image.start, rows, some, cols], name="normalise", copies=buffers)
 
 
+def _split_group_norm(k: Builder, x: Tile, weight: Tile, bias: Tile, y: Tile, eps: float) -> None:
+    """Cores share a group: one phase finds each tile's mean and spread, and the next joins them and normalises."""
+    (batch, groups, channels, pixels), block = x.shape, per_block(x.dtype)
+    length = channels * pixels
+    tile_cols = common.tile_param(k, "tile_cols", channels * up(pixels, block), block, per_doubling=2)
+    buffers, parts = common.buffers_param(k), ceildiv(length, tile_cols)
+    partial = [
+        k.workspace(f"partial_{name}", (batch, groups, parts), "float32") for name in ("count", "mean", "spread")
+    ]
+    with k.deal((batch, 1), (groups, 1), (length, tile_cols)) as (image, group, cols):
+        tile = k.copy(x.reshape(batch, groups, length)[image.start, group.start, cols], "UB", copies=buffers)
+        mean = k.vector(tile.mean(), "float32", name="mean", copies=buffers)
+        count = k.vector(cols.size, k.buffer("count", "UB", 1, "float32", copies=buffers), name="count")
+        spread = k.vector(np.square(tile - mean).sum(), "float32", name="spread", copies=buffers)
+        for own, target in zip((count, mean, spread), partial):
+            k.copy(own, target[image.start, group.start, Span(cols.index, 1, 1)])
+    with k.deal((batch, 1), (groups, 1), *common.spread(tile_cols, x.shape[2:], block)) as (image, group, some, cols):
+        count, mean, spread = (k.copy(each[image.start, group.start], "UB", copies=buffers) for each in partial)
+        gain, shift = (k.copy(each[group.start, some], "UB", copies=buffers) for each in (weight, bias))
+        centre = k.vector((count * mean).sum() * (1 / length), name="centre")
+        variance = (spread + count * np.square(mean - centre)).sum() * (1 / length)
+        gain = k.vector(gain * np.reciprocal(np.sqrt(variance + eps)), "float32", name="gain")
+        tile = k.copy(x[image.start, group.start, some, cols], "UB", copies=buffers)
+        result = (tile - centre) * gain[:, None] + shift[:, None]
+        common.store(k, result, y[image.start, group.start, some, cols], name="normalise", copies=buffers)
+
+
 def group_norm(shape: Any, groups: int, dtype: Any, *, eps: float = 1e-5) -> Op:
     """`x` as ``[batch, channels, ...]``, normalised over each group of channels, times `weight`, plus `bias`.
 
@@ -111,7 +140,17 @@ def group_norm(shape: Any, groups: int, dtype: Any, *, eps: float = 1e-5) -> Op:
         )
     parted = sizes.shape("parted", (given[0], groups, given[1] // groups, math.prod(given[2:])))
     title = common.call_text("group_norm", given, groups, kind, eps=None if eps == 1e-5 else f"{eps:g}")
-    return common.shipped(title, "group_norm", sizes, _describe_group_norm, sizes.shape("x", given), parted, kind, eps)
+    return common.shipped(
+        title,
+        "group_norm",
+        sizes,
+        _describe_group_norm,
+        sizes.shape("x", given),
+        parted,
+        kind,
+        eps,
+        variants=("whole_group", "split"),
+    )
 
 
 def _describe_cumsum(given: Symbols, around: Symbols, dtype: str, k: Builder) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilekit.hardware.chip import FRACTAL
+from tilekit.hardware.dtypes import BLOCK_BYTES
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE
 from tilekit.kernel.expr import Expr, Term, all_of, ceildiv, equal, log2, maximum, minimum, pow2, up, where
@@ -18,6 +19,7 @@ _BASES_K = (16, 32, 64, 128, 256, 512, 1024)
 _STEPS_MN = (1, 2, 4, 8)
 _STEPS_K = (1, 2, 3, 4, 6, 8, 16, 32, 64, 2**20)
 _REGIONS = (1, 2, 3, 4, 6, 8, 16, 32, 128, 2**20)
+_SUM_BYTES = 4
 _CHUNKS_K = (512, 2048)
 _BLOCK_OPTIONS = tuple(range(1, 129))
 _COUNTS = len(_BLOCK_OPTIONS) // 3  # of blocks along an axis, each with three roundings of their width
@@ -68,21 +70,19 @@ def declare(k: Builder, shape: Shape) -> Tiling:
     single_k, share_k = _cuts_of_k(k, shape)
     single_m, single_n = _blocks(k, shape, schedule > 0, ceildiv(shape.k, share_k))
     base_m, base_n = (_base(k, axis, single, schedule > 0) for axis, single in (("m", single_m), ("n", single_n)))
-    deepest = up(minimum(single_k, shape.k), shape.k_unit)
-    bases_k = [size for size in _BASES_K if size % shape.block == 0]
-    base_k = k.param("base_k", bases_k, tried=lambda size: minimum(size, deepest), multiple=shape.block)
-    step_m, step_n = _step(k, "m", single_m, base_m), _step(k, "n", single_n, base_n)
+    step_m, step_n = _steps(k, (single_m, single_n), (base_m, base_n))
     both_ways = maximum(all_of(single_m > base_m * step_m, single_n > base_n * step_n), equal(schedule, 1))
     n_first = k.param("order", (0, 1), labels=("m", "n"), limit=both_ways)
+    band, swizzle = _job_order(
+        k, shape, schedule, n_first, single_m, ceildiv(shape.n, single_n) * ceildiv(shape.k, share_k)
+    )
+    base_k = _base_k(k, shape, single_k, base_m, base_n, base_m * step_m + base_n * step_n)
     whole_k = ceildiv(minimum(single_k, shape.k), base_k)
     step_ka, step_kb = _step_k(k, "a", "m", step_m, whole_k), _step_k(k, "b", "n", step_n, whole_k)
     tile_ka, tile_kb = base_k * step_ka, base_k * step_kb
     a_is_longer = tile_ka >= tile_kb
     nested = equal(where(a_is_longer, tile_ka, tile_kb) % where(a_is_longer, tile_kb, tile_ka), 0)
     k.require(nested, "One of step_ka and step_kb must divide the other.")
-    band, swizzle = _job_order(
-        k, shape, schedule, n_first, single_m, ceildiv(shape.n, single_n) * ceildiv(shape.k, share_k)
-    )
     has_flag = int("L0C>GM" in k.chip.paths)
     return Tiling(
         *(single_m, single_n, single_k, share_k, base_m, base_n, base_k),
@@ -140,14 +140,41 @@ def _blocks(k: Builder, shape: Shape, dealt: Term, parts_k: Term) -> tuple[Expr,
 
 
 def _base(k: Builder, axis: str, single: Term, dealt: Term) -> Expr:
+    """A power of two, or the size that cuts a block into equal parts."""
     whole, follows = up(single, FRACTAL), dealt * equal(k.pinned(f"single_{axis}"), 0)
-    return k.param(
-        f"base_{axis}", _BASES, tried=lambda size: where(follows, whole, minimum(size, whole)), multiple=FRACTAL
-    )
+
+    def tried(size: Expr) -> Term:
+        even = up(ceildiv(single, ceildiv(single, size)), FRACTAL)
+        return where(follows, whole, minimum(whole, where(equal(pow2(log2(size)), size), size, minimum(size, even))))
+
+    return k.param(f"base_{axis}", _BASES, tried=tried, multiple=FRACTAL)
 
 
-def _step(k: Builder, axis: str, single: Term, base: Term) -> Expr:
-    return k.param(f"step_{axis}", _STEPS_MN, tried=lambda step: minimum(step, ceildiv(single, base)))
+def _base_k(k: Builder, shape: Shape, single_k: Term, base_m: Term, base_n: Term, loaded: Term) -> Expr:
+    """A short step only adds instructions, so the search takes the shortest and those that come near filling L0."""
+    deepest, options = up(minimum(single_k, shape.k), shape.k_unit), [n for n in _BASES_K if n % shape.block == 0]
+    rooms = k.capacity("L0A") // base_m, k.capacity("L0B") // base_n, k.capacity("L1") // loaded
+    filling = minimum(deepest, minimum(*rooms) * shape.block // (2 * BLOCK_BYTES))  # with two copies
+    loads_pinned = maximum(*(k.pinned(name) for name in ("step_ka", "step_kb", "depth_a1", "depth_b1"))) > 0
+
+    def tried(size: Expr) -> Term:
+        return minimum(deepest, where(maximum(loads_pinned, 3 * size > filling), size, options[0]))
+
+    return k.param("base_k", options, tried=tried, multiple=shape.block)
+
+
+def _steps(k: Builder, singles: tuple[Term, Term], bases: tuple[Term, Term]) -> tuple[Expr, Expr]:
+    """The search loads several base blocks at once along one axis only, and only if they could not well be one."""
+    large = maximum(4 * _SUM_BYTES * bases[0] * bases[1] > k.capacity("L0C"), maximum(*bases) >= 256)
+    free = maximum(large, *(k.pinned(name) > 0 for name in ("base_m", "base_n", "step_m", "depth_a1", "depth_b1")))
+
+    def step(axis: int, searched: Term) -> Expr:
+        count = ceildiv(singles[axis], bases[axis])
+        limit = where(searched, MAX_VALUE, 1)
+        return k.param(f"step_{'mn'[axis]}", _STEPS_MN, tried=lambda step: minimum(step, count), limit=limit)
+
+    step_m = step(0, free)
+    return step_m, step(1, free * maximum(step_m <= 1, k.pinned("step_m") > 0))
 
 
 def _step_k(k: Builder, side: str, axis: str, step: Term, whole_k: Term) -> Expr:

@@ -33,9 +33,11 @@ def at(tensor: Tile, lead: Term | None, rank: int = 2) -> Tile:
     return tensor if len(tensor.spans) == rank else tensor[0 if tensor.spans[0].upper == 1 else lead]
 
 
-def route_for(k: Builder, wide: str, dtype: str, computes: bool, accumulates: bool = False) -> str:
+def route_for(
+    k: Builder, wide: str, dtype: str, computes: bool, accumulates: bool = False, scaled: bool = False
+) -> str:
     """The route that the variant names, or else the shortest that this chip has. `computes` needs a vector core."""
-    direct = not computes and k.can_copy("L0C>GM", wide, dtype, accumulate=accumulates)
+    direct = not computes and k.can_copy("L0C>GM", wide, dtype, accumulate=accumulates, scaled=scaled)
     if k.variant == "direct" and not direct:
         cause = (
             "has no path L0C>GM that adds a bias or applies a formula"
@@ -129,7 +131,9 @@ class Results:
             self._fixpipe_scales = k.can_copy("L0C>GM", wide, c.dtype, scaled=True)
         self._computes = in_ub or (column_scale is not None and not self._fixpipe_scales)
         self._route = (
-            route_for(k, wide, wide, False, True) if self._split else route_for(k, wide, c.dtype, self._computes)
+            route_for(k, wide, wide, False, True)
+            if self._split
+            else route_for(k, wide, c.dtype, self._computes, scaled=self._fixpipe_scales)
         )
         self._partial = c
 

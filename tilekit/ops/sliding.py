@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from tilekit.hardware.chip import FRACTAL
 from tilekit.hardware.dtypes import per_block
+from tilekit.hardware.isa import instruction_set
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.draft import MAX_VALUE
 from tilekit.kernel.expr import Term, ceildiv, maximum, minimum, product, up
@@ -18,7 +20,7 @@ from tilekit.kernel.primitives import Issue
 from tilekit.kernel.tile import Span, Tile
 from tilekit.ops import common
 from tilekit.ops.common import Symbols
-from tilekit.ops.cube import Epilogue
+from tilekit.ops.cube import Epilogue, accumulator_dtype
 from tilekit.ops.results import leave, relayout, route_for
 
 _PIXELS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048)
@@ -68,27 +70,34 @@ class Convolution:
     groups: Term
     windows: Windows
     dtype: str
+    out_dtype: str
     bias: bool
     epilogue: Epilogue | None
     few_channels: bool  # then a fractal holds four channels of four taps
 
+    @property
+    def bias_dtype(self) -> str:
+        return "int32" if self.dtype == "int8" else self.dtype
+
 
 def describe_convolution(p: Convolution, k: Builder) -> None:
     w = p.windows
+    if k.variant != "depthwise" and ("GM>L1", "dn2nz") in instruction_set(k.chip.arch).transfers:
+        w = dataclasses.replace(w, reordered=False)  # this chip's copies turn the layout on the way
     x, weight = k.input("x", p.x, p.dtype, layout=w.layout), k.input("weight", p.weight, p.dtype, layout=w.layout)
-    bias = k.input("bias", p.out_channels, p.dtype) if p.bias else None
+    bias = k.input("bias", p.out_channels, p.bias_dtype) if p.bias else None
     extra = p.epilogue.declare(k) if p.epilogue else {}
     extra = {
         name: tile if len(tile.spans) == 4 else tile.reshape(*tile.shape[:2], 1, tile.shape[2])
         for name, tile in extra.items()
     }
-    y = k.output("y", p.y, p.dtype, layout=w.layout)
+    y = k.output("y", p.y, p.out_dtype, layout=w.layout)
     if k.variant == "depthwise":
         return _depthwise(k, p, x, weight, bias, extra, y)
     final = y
     if w.reordered:
         x, weight = (_in_cube_order(k, tensor) for tensor in (x, weight))
-        y = k.workspace("y_5hd", p.y, p.dtype, layout="NZ")
+        y = k.workspace("y_5hd", p.y, p.out_dtype, layout="NZ")
     _on_the_cube(k, p, x, weight, bias, extra, y)
     if w.reordered:
         relayout(k, y.reshape(product(p.y)), final.reshape(product(p.y)))
@@ -104,13 +113,13 @@ def _on_the_cube(
     k: Builder, p: Convolution, x: Tile, weight: Tile, bias: Tile | None, extra: dict[str, Tile], y: Tile
 ) -> None:
     """The product has a row for each pixel, a column for each output channel, and K over channels and taps."""
-    w, wide, taps = p.windows, "float32", math.prod(p.windows.window)
+    w, wide, taps = p.windows, accumulator_dtype(p.dtype), math.prod(p.windows.window)
     per_group, block = p.out_channels // p.groups, 4 if p.few_channels else per_block(p.dtype)
     x = x.reshape(p.batch, p.groups, p.channels, *w.image).padded()
     weight = weight.reshape(p.groups, per_group, p.channels, *w.window)
-    bias_in_cube = bias is not None and k.can_copy("L1>BT", p.dtype, wide)
+    bias_in_cube = bias is not None and k.can_copy("L1>BT", p.bias_dtype, wide)
     computes = p.epilogue is not None or (bias is not None and not bias_in_cube)
-    route = route_for(k, wide, p.dtype, computes)
+    route = route_for(k, wide, p.out_dtype, computes)
 
     def size(name: str, options: tuple[int, ...], largest: Term, unit: int) -> Term:
         return k.param(name, options, tried=lambda option: minimum(option, up(largest, unit)), multiple=unit)

@@ -6,6 +6,7 @@ All are about one core, which must finish: core 0, which has the most work, unle
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum, substitut
 from tilekit.kernel.graph import Kernel, dataflow
 from tilekit.kernel.ir import Queue, Stage
 from tilekit.kernel.primitives import Marker
-from tilekit.lowering.dealing import at_end
+from tilekit.lowering.dealing import at_end, dealt
 from tilekit.lowering.hoist import reuse
 from tilekit.sim.sums import Sums
 
@@ -24,9 +25,12 @@ class PhaseBounds:
 
     def __init__(self, kernel: Kernel, phase: int, sums: Sums) -> None:
         self._kernel, self._sums, self._costs = kernel, sums, kernel.derived(stage_costs)
+        self._phase = phase
         self._dealt, self._edges = kernel.phases[phase].dealt, kernel.derived(dataflow)
         self._stages = [stage for stage in kernel.stages_of(phase) if not isinstance(stage.primitive, Marker)]
-        self._busy = {stage: sums.on_first_core(stage, self._duration(stage)) for stage in self._stages}
+        self._busy = {
+            stage: self._summed(stage, functools.partial(sums.on_first_core, stage)) for stage in self._stages
+        }
         self._queues: dict[Queue, list[Stage]] = {}
         for stage in self._stages:
             self._queues.setdefault(stage.queue, []).append(stage)
@@ -36,7 +40,10 @@ class PhaseBounds:
 
     def all(self) -> list[Term]:
         return [
-            bound for lemma in (self.queue_work, self.smallest_job, self.turnover) for bound in lemma() if bound != 0
+            bound
+            for lemma in (self.queue_work, self.smallest_job, self.mean_core, self.turnover)
+            for bound in lemma()
+            if bound != 0
         ]
 
     def queue_work(self) -> list[Term]:
@@ -54,7 +61,13 @@ class PhaseBounds:
     def smallest_job(self) -> list[Term]:
         """Some core runs the smallest job. Its narrow rows can be slower to load than a full tile's."""
         loads = [[s for s in stages if s.gm_view in s.reads and s.core == "cube"] for stages in self._queues.values()]
-        return [total(self._sums.in_smallest_job(stage, self._duration(stage)) for stage in own) for own in loads]
+        return [total(self._summed(s, functools.partial(self._sums.in_smallest_job, s)) for s in own) for own in loads]
+
+    def mean_core(self) -> list[Term]:
+        """Some core loads at least the mean. A thin tail may load as much as a whole tile, and go to any core."""
+        loads = [[s for s in stages if s.gm_view in s.reads and s.core == "cube"] for stages in self._queues.values()]
+        sums = (total(self._summed(s, functools.partial(self._sums.on_all_cores, s)) for s in own) for own in loads)
+        return [each / dealt(self._phase, "active") for each in sums]
 
     def turnover(self) -> list[Term]:
         """Each fill of a buffer holds one of its copies from its first write to its last read."""
@@ -121,6 +134,10 @@ class PhaseBounds:
     def _duration(self, stage: Stage) -> Term:
         return self._costs[stage.name].duration
 
+    def _summed(self, stage: Stage, add_up: Callable[[Term], Term]) -> Term:
+        """At most the sum of a stage's durations, since a sum of maxima is at least the maximum of the sums."""
+        return maximum(*map(add_up, self._costs[stage.name].limits))
+
     def _in_step(self, *stages: Stage) -> bool:
         """Whether no lookahead comes between these stages."""
         return len({stage.late for stage in stages}) == 1
@@ -169,7 +186,7 @@ class PhaseBounds:
             fed[stage] = list(dict.fromkeys(further for each in inside for further in (each, *fed[each])))
             chains = [last(self._duration(each)) + tails[each] for each in after]
             chains += [
-                last(self._sums.within(self._duration(each), each.loops[depth:])) + tails[each]
+                last(self._summed(each, functools.partial(self._sums.within, loops=each.loops[depth:]))) + tails[each]
                 for each in fed[stage]
                 if len(each.loops) > depth and self._every_trip(each)
             ]

@@ -12,12 +12,15 @@ from tilekit.kernel.ir import Queue, name_of
 from tilekit.sim.bounds import PhaseBounds
 from tilekit.sim.sums import Sums
 
+OVERHEADS = "kernel.overheads_us"  # the variable for the launch and the barriers
+_UNEVEN = 2  # so that of tilings which nearly tie, the search tries those with even splits first
+
 
 class Estimate(NamedTuple):
     """Expressions in the tiling, the chip's parameters and the results of dealing."""
 
     bound_us: Term
-    pressure_us: Term  # all the bounds added up: of two tilings with one bound, the lower here has more slack
+    pressure_us: Term  # of two tilings with one bound, the lower here has more slack, or more even splits
     traffic_bytes: dict[str, Term]
     hbm_bytes: Term
     busy_us: dict[Queue, Term]  # on core 0
@@ -41,7 +44,7 @@ def estimate(kernel: Kernel) -> Estimate:
     hbm: Term = 0
     traffic: dict[str, Term] = {}
     busy: dict[Queue, Term] = {}
-    inputs: dict[str, Term] = {}
+    inputs: dict[str, Term] = {OVERHEADS: bound}
     for number, phase in enumerate(kernel.phases):
 
         def rounds(term: Term, repeat: Term = phase.repeat) -> Term:
@@ -62,4 +65,7 @@ def estimate(kernel: Kernel) -> Estimate:
         hbm += rounds(shared.hbm_bytes)
         inputs |= {name_of(name): where(phase.repeat, rate, 0) for name, rate in shared.rates.items()}
         inputs[floor_of(number)] = where(phase.repeat, shared.floor_us, 0)
-    return Estimate(bound, pressure, traffic, hbm, busy, inputs)
+    loops = [loop for stage in kernel.stages for loop in (*kernel.phases[stage.phase].dealt, *stage.loops)]
+    cuts = dict.fromkeys((loop.upper, loop.step) for loop in loops if not loop.groups)
+    uneven = total((upper > step) * (upper % step > 0) for upper, step in cuts)
+    return Estimate(bound, pressure + _UNEVEN * uneven * bound, traffic, hbm, busy, inputs)

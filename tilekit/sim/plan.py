@@ -100,7 +100,7 @@ class Plan(Shown):
         Examples
         --------
         >>> import tilekit as tk
-        >>> print(tk.solve(tk.ops.exp(64, "float32"), "910B1").listing())
+        >>> print(tk.solve(tk.ops.exp(64, "float32"), "910B1", fix={"tile_len": 8}).listing())
         kernel exp(64, float32) on Ascend910B1...
           wait MTE2>VECTOR 0...  # x_ub ready
           wait MTE3>VECTOR 0...  # y_ub free

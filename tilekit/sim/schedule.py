@@ -15,12 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from tilekit.cost.stages import overheads_us
-from tilekit.kernel.expr import value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.native import WIDTH, address, native
 from tilekit.lowering.program import AGE, Body, Part, Program, Skipped, Straight, programs
-from tilekit.sim.estimate import estimate, floor_of
+from tilekit.sim.estimate import OVERHEADS, estimate, floor_of
 from tilekit.sim.tilings import Evaluator
 from tilekit.sim.wiring import NEVER, Code, Wiring, slot_counts
 
@@ -44,7 +42,6 @@ def padded(states: np.ndarray) -> np.ndarray:
 def product(matrix: np.ndarray, states: np.ndarray) -> np.ndarray:
     """The (max, +) product of two `padded` arrays."""
     result = np.empty(states.shape)
-    result.fill(-np.inf)
     native().product(address(matrix), *matrix.shape, address(states), address(result), states.shape[1])
     return result
 
@@ -155,7 +152,13 @@ def round_us(program: Program) -> float:
     return max(float(Scheduler(program).finish_us().max()), program.values[floor_of(program.number)])
 
 
+def scheduled(kernel: Kernel, values: Mapping[str, Any]) -> tuple[float, int]:
+    """The kernel's time, and a measure of the work that it took to find: mostly its stages and kinds of job."""
+    phases = programs(kernel, values)
+    time_us = values[OVERHEADS] + sum(program.rounds * round_us(program) for program in phases)
+    return time_us, sum(len(program.stages) + 3 * len(program.kinds) for program in phases)
+
+
 def scheduled_us(kernel: Kernel, values: Mapping[str, Any]) -> float:
     """The kernel's time, from values that `with_shared_rates` completed."""
-    work = sum(program.rounds * round_us(program) for program in programs(kernel, values))
-    return value(kernel.derived(overheads_us), values) + work
+    return scheduled(kernel, values)[0]

@@ -101,24 +101,24 @@ class _Compiled:
         self._columns: dict[str, Column] = {name: (_KEYS, row) for name, row in kernel.derived(column_names).items()}
         self._columns |= {name_of(variable): (_DEALING, row) for row, variable in enumerate(settled)}
         self._columns |= {name: (_EXTRA, row) for row, name in enumerate(extra)}
-        weights = {dealt(number, what): (number, row) for number in numbers for row, what in enumerate(WEIGHTS)}
+        weights = [dealt(number, what) for number in numbers for what in WEIGHTS]
         self.needs_dealing = not names_in(*terms).isdisjoint(names_in(*settled, *weights))
         sums: dict[tuple[Expr, int], int] = {}
+        side = HIGH if mode == MAY_HOLD else LOW
         outer = self._intervals({})
         outer.supplied = lambda term, side: outer.leaf("load", _KINDS, sums.setdefault((term, side), len(sums)))
-        self.tape = Tape(outer, [outer.bound(term, HIGH if mode == MAY_HOLD else LOW) for term in terms])
+        self.tape = Tape(outer, dict(enumerate(outer.bound(term, side) for term in terms)))
         self.sum_count = len(sums)
-        self.sums: list[tuple[int, Tape, np.ndarray, np.ndarray, np.ndarray]] = []
+        self.sums: list[tuple[int, Tape]] = []
         for number in numbers:
-            if own := [(term, side, row) for (term, side), row in sums.items() if weights[term.args[0]][0] == number]:
-                inner = self._intervals(
-                    {name_of(v): (_KINDS, row) for row, v in enumerate(kind_variables(kernel, number))}
-                )
-                steps = [inner.bound(term.args[1], side) for term, side, _ in own]
-                distinct = {step: row for row, step in enumerate(dict.fromkeys(steps))}
-                columns = [(distinct[step], weights[term.args[0]][1], row) for step, (term, _, row) in zip(steps, own)]
-                outputs, weighted, rows = np.transpose(columns)
-                self.sums.append((number, Tape(inner, list(distinct)), outputs, weighted, rows))
+            kinds = [*kind_variables(kernel, number), *(dealt(number, what) for what in WEIGHTS)]
+            if own := [(term, side) for term, side in sums if term.args[0] in kinds]:
+                inner = self._intervals({name_of(variable): (_KINDS, row) for row, variable in enumerate(kinds)})
+                weighted = {
+                    sums[term, side]: inner.step("mul", *(inner.bound(arg, side) for arg in term.args))
+                    for term, side in own
+                }
+                self.sums.append((number, Tape(inner, weighted, summed=True)))
 
     def _intervals(self, more: Mapping[str, Column]) -> Intervals:
         kernel, columns = self._kernel, self._columns | dict(more)
@@ -185,7 +185,7 @@ class Evaluator:
     def _sums(self, compiled: _Compiled, dealing: Dealing, tables: list[Table]) -> np.ndarray:
         root = tables[_DEALING].taken
         sums = np.zeros((compiled.sum_count, len(root)))
-        for number, tape, results, weights, places in compiled.sums:
+        for number, tape in compiled.sums:
             if (phase := dealing.phases[number]) is None:
                 continue
             counts = phase.counts[root]
@@ -195,9 +195,8 @@ class Evaluator:
                 firsts, row = np.cumsum(own) - own, np.repeat(np.arange(start, start + len(own)), own)
                 kinds = phase.starts[root[row]] + np.arange(len(row)) - firsts[row - start]
                 spread = [Table(data, taken[row]) if data.size else _NOTHING for data, taken in tables]
-                spread[_KINDS] = Table(phase.place, kinds)
-                each = self._run(tape, spread, len(row))[results] * phase.weights.take(kinds, 1)[weights]
-                sums[places, start : start + width] = each if len(row) == len(own) else np.add.reduceat(each, firsts, 1)
+                spread[_KINDS] = Table(phase.kinds, kinds)
+                self._run(tape, [*spread, Table(sums, row)], len(row))
         return sums
 
     def one(self, terms: Sequence[Term], numbers: Mapping[str, int]) -> list[float]:

@@ -20,13 +20,17 @@ from tilekit.solvers.space import Space
 from tilekit.solvers.tally import Tally, dealt_rows
 
 TOLERANCE = 0.01  # a large search stops once it has proven this gap
+TOLERANCE_OF_A_GRID = 0.04
 SMALL_SPACE = 2_000  # tilings; a search that seems to have no more goes on until the gap is 0
-MAX_BOUNDED, MAX_SCHEDULED = 30_000, 24  # for each point
-WIDE_GAP, MAX_BOUNDED_WIDE, MAX_SCHEDULED_WIDE = 0.045, 200_000, 160  # the limits while the gap is wider than this
-MAX_SCHEDULED_SMALL = 2_000
+SMALL_WORK = 8_000  # of scheduling, after which it stops at `TOLERANCE` after all
+WIDE_GAP = 0.045
+LIMITS, LIMITS_WHILE_WIDE = (20_000, 300), (120_000, 8_000)  # for each point: rows bounded, and work of scheduling
+_LEAST_SCHEDULED = 12  # while the gap is wide, however much work each is
 _FIRST_WIDTH, _MAX_WIDTH = 192, 8192  # rows that one depth grows to in a round, for each point
 _FIRST_WIDTH_OF_GRID = 48
 _GROWTH = 5  # of the width, each round
+_ROWS_OF_A_CALL = 256  # whose bounds cost about as much as asking for any
+_NEAR = 0.25  # while the best is further than this above the least bound, only the better half of the range is searched
 _ROUNDING = 1e-9
 _USUAL_BRANCHING = 8
 
@@ -34,14 +38,14 @@ _USUAL_BRANCHING = 8
 class _Tree:
     """The open rows of one space, by depth, with their bounds and the order to try them in."""
 
-    def __init__(self, space: Space, tally: Tally, roots: Rows | None, width: int) -> None:
+    def __init__(self, space: Space, tally: Tally, roots: Rows | None) -> None:
         self.space, self.tally = space, tally
         self.open: dict[int, tuple[Rows, np.ndarray]] = {}
         self.bounded = 0
         self._branching: dict[int, float] = {}
         rows = dealt_rows(space, roots)
         self._roots, self._points = len(rows), len(tally.to_beat)
-        self._keep(rows, space.dealing_depth, width)
+        self._keep(rows, space.dealing_depth)
 
     def lowest(self) -> np.ndarray:
         """The least open bound at each point."""
@@ -61,15 +65,13 @@ class _Tree:
     def _children_each(self, depth: int) -> float:
         return max(1, self._branching.get(depth, min(len(self.space.free[depth].options), _USUAL_BRANCHING)))
 
-    def _keep(self, rows: Rows, depth: int, width: int) -> None:
+    def _keep(self, rows: Rows, depth: int) -> None:
         """Bound the rows, after growing them for as long as that is cheaper than bounding."""
         space, tally = self.space, self.tally
         while len(rows) and depth < len(space.free) and depth not in self.open:
-            if len(rows) * self._children_each(depth) > width * self._points and len(space.free[depth].options) > 1:
+            if len(rows) * self._children_each(depth) > _ROWS_OF_A_CALL and len(space.free[depth].options) > 1:
                 break
             rows, depth = self._grow(rows, depth), depth + 1
-        if len(rows) and depth > space.dealing_depth:
-            rows = rows[space.possible(rows)]
         if len(rows) and tally.within:
             rows = rows[space.bounds(rows, [tally.within.bound(space)])[0] <= tally.within.cost + 0.5]
         if not len(rows):
@@ -77,7 +79,7 @@ class _Tree:
         self.bounded += len(rows)
         slack = space.kernel.derived(estimate).pressure_us if tally.objective == "time" else 0
         scores = space.bounds(rows, [tally.bound(space), slack])
-        scores[1] = scores[0] + scores[1] * 1e-3
+        scores = np.array([scores[0], scores[0] + scores[1] * 1e-3, scores[0] + scores[1]])
         if depth in self.open:
             waiting, their_scores = self.open[depth]
             rows, scores = waiting + rows, np.concatenate([their_scores, scores], 1)
@@ -95,19 +97,25 @@ class _Tree:
         if len(kept):
             self.open[depth] = (rows, scores) if len(kept) == len(rows) else (rows[kept], scores[:, kept])
 
-    def dive(self, width: int, schedules: int, tolerance: float) -> None:
+    def dive(self, width: int, schedules: int, tolerance: float, below: np.ndarray) -> None:
+        """Rows whose bounds are not `below` their point's figure wait, though they might beat its best."""
         bottom = len(self.space.free)
         for depth in range(bottom + 1):
             if depth not in self.open:
                 continue
             rows, scores = self.open[depth]
-            count = schedules if depth == bottom else max(1, int(width / self._children_each(depth)))
-            chosen, keep = self._most_hopeful(rows, scores, count, tolerance), np.ones(len(rows), dtype=bool)
+            keep = np.ones(len(rows), dtype=bool)
+            if depth < bottom:
+                count = max(1, int(width / self._children_each(depth)))
+                chosen = self._most_hopeful(rows, scores[0], scores[1], count, tolerance, below)
+            else:  # where bounds are loose, the tilings with the most slack are often the fastest
+                orders = (self._most_hopeful(rows, scores[0], order, schedules // 2, tolerance) for order in scores[1:])
+                chosen = np.array(list(dict.fromkeys(np.concatenate(list(orders)).tolist())), int)
             if not len(chosen):
                 continue
             if depth < bottom:
                 keep[chosen] = False
-                self._keep(self._grow(rows[chosen], depth), depth + 1, width)
+                self._keep(self._grow(rows[chosen], depth), depth + 1)
             else:
                 points = self._point_of(rows)
                 for row, tiling in zip(chosen, self.tally.scorer(self.space, rows[chosen])):
@@ -116,13 +124,25 @@ class _Tree:
                         keep[row] = False
             self._store(depth, rows, scores, keep)
 
-    def _most_hopeful(self, rows: Rows, scores: np.ndarray, count: int, tolerance: float) -> np.ndarray:
-        """At each point, up to `count` rows whose bounds are still worth a look, the best first."""
-        points = self._point_of(rows)
-        hopeful = np.flatnonzero(scores[0] * (1 + tolerance + _ROUNDING) < self.tally.to_beat[points])
-        if self._points == 1:
-            return hopeful[np.argsort(scores[1, hopeful], kind="stable")[:count]]
-        ordered = hopeful[np.lexsort((scores[1, hopeful], points[hopeful]))]
+    def _most_hopeful(
+        self,
+        rows: Rows,
+        bounds: np.ndarray,
+        order: np.ndarray,
+        count: int,
+        tolerance: float,
+        below: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """At each point, up to `count` rows whose bounds are still worth a look, in that `order`."""
+        points, worth = self._point_of(rows), self.tally.to_beat / (1 + tolerance + _ROUNDING)
+        hopeful = np.flatnonzero(bounds < (worth if below is None else np.minimum(below, worth))[points])
+        if below is not None and np.isinf(below).all() and self.space.dealing_depth:
+            # Until a best is known, each value of the first key gets its share, since bounds flatter some of them.
+            values, stratum = np.unique(rows.data[self.space.column[self.space.free[0].name]], return_inverse=True)
+            points, count = points * len(values) + stratum, -(-count // len(values))
+        elif self._points == 1:
+            return hopeful[np.argsort(order[hopeful], kind="stable")[:count]]
+        ordered = hopeful[np.lexsort((order[hopeful], points[hopeful]))]
         rank = np.arange(len(ordered)) - np.searchsorted(points[ordered], points[ordered])
         return ordered[rank < count]
 
@@ -133,23 +153,23 @@ def exact(spaces: Sequence[Space], tally: Tally, roots: Sequence[Rows | None] = 
     width, schedules = _FIRST_WIDTH if points == 1 else _FIRST_WIDTH_OF_GRID, 2 * tally.keep
     trees = []
     for space, rows in zip(spaces, roots or [None] * len(spaces)):
-        trees.append(_Tree(space, tally, rows, width))
-        trees[-1].dive(width, schedules, TOLERANCE)
+        trees.append(_Tree(space, tally, rows))
+        trees[-1].dive(width, schedules, TOLERANCE, np.full(points, math.inf))
     while True:
-        small = sum(tree.size for tree in trees) <= SMALL_SPACE
-        tolerance = 0 if small else TOLERANCE * (1 - 1e-6)
+        small = sum(tree.size for tree in trees) <= SMALL_SPACE and tally.work < SMALL_WORK * tally.keep * points
+        tolerance = 0 if small else (TOLERANCE if points == 1 else TOLERANCE_OF_A_GRID) * (1 - 1e-6)
         lowest = np.min([np.full(points, math.inf), *(tree.lowest() for tree in trees)], axis=0)
         if (lowest * (1 + tolerance + _ROUNDING) >= tally.to_beat).all():
             return lowest
         wide = (lowest * (1 + WIDE_GAP) < tally.to_beat).any()
-        may_schedule = MAX_SCHEDULED_SMALL if small else MAX_SCHEDULED_WIDE if wide else MAX_SCHEDULED
+        may_bound, may_work = LIMITS_WHILE_WIDE if wide else LIMITS
         bounded = sum(tree.bounded for tree in trees) / points
-        spent = tally.scored >= may_schedule * points * tally.keep or bounded >= (
-            MAX_BOUNDED_WIDE if wide else MAX_BOUNDED
-        )
+        worked = tally.work >= may_work * points * tally.keep and tally.scored >= _LEAST_SCHEDULED * wide
+        spent = bounded >= may_bound or (worked and not small)
         unanswered = any(not found and bound < math.inf for found, bound in zip(tally.found, lowest))
-        if (spent and not unanswered) or bounded >= 30 * MAX_BOUNDED_WIDE:
+        if (spent and not unanswered) or bounded >= 30 * LIMITS_WHILE_WIDE[0]:
             return lowest
         width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 32 * tally.keep)
+        below = np.maximum(lowest * (1 + _NEAR), (lowest + tally.to_beat) / 2)
         for tree in sorted(trees, key=lambda each: each.lowest().min()):
-            tree.dive(width, schedules, tolerance if wide or not spent else WIDE_GAP)
+            tree.dive(width, schedules, tolerance, below)

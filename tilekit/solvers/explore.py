@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from tqdm import tqdm
 
 from tilekit.errors import TilekitError
 from tilekit.hardware.chip import ON_CHIP
@@ -21,15 +22,15 @@ from tilekit.sim.setting import Setting
 from tilekit.sim.tilings import AT_LEAST, POINT, Rows
 from tilekit.solvers.exact import exact
 from tilekit.solvers.space import Space, pins_for, variants_for
-from tilekit.solvers.tally import Found, Tally
+from tilekit.solvers.tally import CLOSED_FORM, Found, Tally
 
 if TYPE_CHECKING:
     import xarray as xr
 
 MAX_POINTS = 10_000_000
-MAX_SEARCHED = 100_000  # points that fit, if any key is left to search
-MAX_SCHEDULED = 10_000  # points that fit; a larger grid of whole tilings gives their closed forms
-_SEARCHED_TOGETHER, _CHUNK = 256, 2**15
+MAX_SEARCHED = 1_000_000  # points that fit, if any key is left to search
+MAX_SCHEDULED = 4096  # points that fit; a larger grid gives closed forms
+_SEARCHED_TOGETHER, _CHUNK = 512, 2**15
 
 
 def explore(op: Op, setting: Setting, fix: Mapping[str, Any], ranges: Mapping[str, Any]) -> xr.Dataset:
@@ -127,18 +128,21 @@ class _Grid:
                 f"{len(points):,} points of this grid may fit, and the other keys are searched at {MAX_SEARCHED:,} at "
                 "most. Use coarser ranges, or pin the other keys with fix=."
             )
-        scheduled = searched or len(points) <= MAX_SCHEDULED
-        step = _SEARCHED_TOGETHER if scheduled else _CHUNK
-        for start in range(0, len(points), step):
-            (self._search if scheduled else self._estimate)(points[start : start + step])
+        scheduled = len(points) <= MAX_SCHEDULED
+        step = _SEARCHED_TOGETHER if scheduled or searched else _CHUNK
+        for start in tqdm(range(0, len(points), step), desc="explore", unit="batch", delay=2, leave=False):
+            if scheduled or searched:
+                self._search(points[start : start + step], "time" if scheduled else CLOSED_FORM)
+            else:
+                self._estimate(points[start : start + step])
         return "the best tiling's scheduled time" if scheduled else "closed form, a lower bound on the scheduled time"
 
     def _rows(self, space: Space, points: np.ndarray) -> Rows:
         pins = {name: own[at] for (name, own), at in zip(self._numbers.items(), np.unravel_index(points, self._shape))}
         return space.rows({POINT: np.arange(len(points))}, len(points), pins)
 
-    def _search(self, points: np.ndarray) -> None:
-        tally = Tally("time", points=len(points))
+    def _search(self, points: np.ndarray, objective: str) -> None:
+        tally = Tally(objective, points=len(points))
         lowest = exact(self._spaces, tally, [self._rows(space, points) for space in self._spaces])
         for number, space in enumerate(self._spaces):
             own: dict[int, Found] = {

@@ -97,7 +97,7 @@ class SearchSpace:
             wanted, column = numbers[key.name], space.column[key.name]
             moved = _one_child_each(space, moved, key, functools.partial(_distance, wanted))
             children, _ = space.expand(path, key)
-            children = children[space.possible(children, key)]
+            children = children[space.possible(children)]
             values = children.data[column]
             moved = moved + children[values < wanted][-1:] + children[values > wanted][:1]
             path = path[:]
@@ -181,6 +181,6 @@ def _distance(wanted: float, values: np.ndarray) -> np.ndarray:
 def _one_child_each(space: Space, rows: Rows, key: Any, rank: Callable[[np.ndarray], np.ndarray]) -> Rows:
     """Each row with the value for `key` that ranks lowest among those that may fit. A row with none is dropped."""
     children, parents = space.expand(rows, key)
-    fits = np.flatnonzero(space.possible(children, key))
+    fits = np.flatnonzero(space.possible(children))
     order = fits[np.lexsort((rank(children.data[space.column[key.name], fits]), parents[fits]))]
     return children[order[np.unique(parents[order], return_index=True)[1]]]

@@ -27,10 +27,9 @@ def legal_conditions(kernel: Kernel) -> tuple[Term, ...]:
     return (*legality.key_conditions(kernel.keys.values()), *(rule.holds for rule in kernel.rules))
 
 
-def _tests(kernel: Kernel, name: str | None) -> tuple[Term]:
-    """All that a tiling must meet, or only what mentions one key."""
-    conditions = (*kernel.derived(legal_conditions), *legality.fit_conditions(kernel))
-    return (product(test for test in conditions if name is None or name in names_in(test)),)
+def _tests(kernel: Kernel) -> tuple[Term]:
+    """All that a tiling must meet."""
+    return (product((*kernel.derived(legal_conditions), *legality.fit_conditions(kernel))),)
 
 
 def _candidates(kernel: Kernel, name: str) -> tuple[Term]:
@@ -100,9 +99,9 @@ class Space:
         children.data[self.column[key.name]] = tried[keep]
         return children, parents
 
-    def possible(self, rows: Rows, key: Key | None = None) -> np.ndarray:
-        """Which rows may still be completed to a tiling that fits. With `key`, only what mentions it is tested."""
-        may_fit = self.evaluate(self.kernel.derived(_tests, key and key.name), rows, MAY_HOLD)[0] > 0
+    def possible(self, rows: Rows) -> np.ndarray:
+        """Which rows may still be completed to a tiling that fits."""
+        may_fit = self.evaluate(self.kernel.derived(_tests), rows, MAY_HOLD)[0] > 0
         return (
             may_fit if self._own_rules is None else may_fit & (self._own_rules(self._own_test, rows, MAY_HOLD)[0] > 0)
         )
@@ -114,7 +113,7 @@ class Space:
         """
         key = self.free[depth]
         children, parents = self.expand(rows, key)
-        kept = np.flatnonzero(self.possible(children, key))
+        kept = np.flatnonzero(self.possible(children))
         rivals = self.kernel.derived(_copies_set_by).get(key.name) if most_copies else None
         if rivals is not None and len(kept) and rivals.isdisjoint(later.name for later in self.free[depth + 1 :]):
             kept = kept[np.append(parents[kept[1:]] != parents[kept[:-1]], True)]  # each row's values rise

@@ -12,11 +12,12 @@ import numpy as np
 from tilekit.kernel.expr import Term
 from tilekit.kernel.graph import Kernel
 from tilekit.sim.estimate import estimate
-from tilekit.sim.schedule import scheduled_us
+from tilekit.sim.schedule import scheduled
 from tilekit.sim.tilings import Rows
 from tilekit.solvers.space import Space, on_chip_bytes
 
 OBJECTIVES = ("time", "traffic", "memory")
+CLOSED_FORM = "closed form"  # of the time, as an objective that needs no schedule
 _BATCH = 2048
 _ALIKE = 1e-6  # tilings whose costs are this close differ only in keys that do not matter
 
@@ -30,7 +31,7 @@ class Found(NamedTuple):
 def _bound(kernel: Kernel, objective: str) -> Term:
     if objective == "memory":
         return on_chip_bytes(kernel)
-    return kernel.derived(estimate).bound_us if objective == "time" else kernel.derived(estimate).gm_bytes
+    return kernel.derived(estimate).bound_us if objective != "traffic" else kernel.derived(estimate).gm_bytes
 
 
 class Tally:
@@ -44,6 +45,7 @@ class Tally:
         self.to_beat = np.full(points, math.inf)
         self.found: list[list[Found]] = [[] for _ in range(points)]
         self.scored = 0
+        self.work = 0  # of scheduling
         self.history: list[tuple[int, float]] = []
 
     @property
@@ -65,9 +67,12 @@ class Tally:
             yield space.numbers(rows, row), dict(zip(inputs, column))
 
     def score(self, space: Space, numbers: dict[str, int], inputs: dict[str, float], point: int = 0) -> float:
-        timed = self.objective == "time"
-        cost = scheduled_us(space.kernel, space.values | numbers | inputs) if timed else round(inputs["cost"])
-        return self.note(Found(cost, space, numbers), point)
+        if self.objective != "time":
+            cost = inputs["cost"] if self.objective == CLOSED_FORM else round(inputs["cost"])
+            return self.note(Found(cost, space, numbers), point)
+        time_us, work = scheduled(space.kernel, space.values | numbers | inputs)
+        self.work += work
+        return self.note(Found(time_us, space, numbers), point)
 
     def scores(self, space: Space, rows: Rows) -> list[float]:
         return [self.score(space, *each) for each in self.scorer(space, rows)]
@@ -101,9 +106,8 @@ def whole_tilings(space: Space, rows: Rows | None = None, depth: int = 0) -> Ite
 def dealt_rows(space: Space, rows: Rows | None = None) -> Rows:
     """The shallowest partial tilings that can be bounded: those with every key that cuts the jobs chosen."""
     rows = space.root if rows is None else rows
-    if space.pins:
+    if space.pins or not space.dealing_depth:
         rows = rows[space.possible(rows)]
     for depth in range(space.dealing_depth):
         rows = space.grow(rows, depth) if len(rows) else rows
-    rows = rows[space.possible(rows)] if len(rows) else rows
     return space.evaluate.dealt(rows) if len(rows) else rows

@@ -36,7 +36,11 @@ class Copy(Primitive):
         elif stage.writes[0].indirect:
             target.valid[_rows(reads[0].valid, len(target.valid))] = valid
         elif len(reads) > 1:
-            target.valid[...] = valid.astype(np.float32) * reads[0].valid
+            scaled = valid.astype(np.float32) * reads[0].valid
+            if target.valid.dtype.kind in "iu":  # FixPipe rounds and saturates
+                limits = np.iinfo(target.valid.dtype)
+                scaled = np.clip(np.rint(scaled), limits.min, limits.max)
+            target.valid[...] = scaled
         elif stage.path in ("L1>L0A", "L1>L0B"):  # whole fractals move, with whatever their padding holds
             rows, cols = min(len(padded), len(target.padded)), min(padded.shape[1], target.padded.shape[1])
             target.padded[:rows, :cols] = padded[:rows, :cols]
@@ -49,7 +53,7 @@ class Copy(Primitive):
 
 
 def _rows(index: np.ndarray, count: int) -> np.ndarray:
-    if not 0 <= index.min() <= index.max() < count:
+    if not -count <= index.min() <= index.max() < count:
         raise ValueError(f"indices from {index.min()} to {index.max()} choose among {count} rows")
     return index
 

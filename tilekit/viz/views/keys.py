@@ -34,6 +34,8 @@ _HELP = {
         "l2_bypass": "1 streams the input past L2",
         "const_tiling": "1 compiles the tiling in: less scalar work",
         "tile_q": "queries in one task",
+        "single_q": "queries in one job, whose tiles take turns",
+        "single_heads": "heads in one job, which take turns",
         "single_kv": "keys in one task; the tasks' results are merged",
         "conv tile_pixels": "output pixels in one task",
         "tile_out": "output channels in one task",
