@@ -93,6 +93,7 @@ def test_a_qdq_convolution_multiplies_integers():
     weights = {"w": noise((8, 4, 3, 3), "int8"), "ws": noise(8, F32) / 99, "bias": noise(8, F32)}
     plan = solved(parsed(text, s=np.float32(0.03), z=np.uint8(120), **weights), noise((1, 4, 6, 6), F32))
     assert [dtype for name, dtype in plan.model.graph.nodes(data="dtype") if name.startswith("conv")] == ["int32"]
+    assert tk.simulate(plan).modelled.all() and "conv" in tk.simulate(plan).kind
 
 
 @pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])

@@ -17,10 +17,10 @@ _LAYOUT = "NC1HWC0"
 
 def _convolution(graph: Graph, conv: Node, **options: Any) -> tuple[Op, dict[str, Feed]] | None:
     x, weight, *bias = args = graph.args(conv)
-    if len(x.shape) > 4 or {x.dtype, weight.dtype} != {conv.dtype}:
+    if len(x.shape) > 4 or x.dtype != weight.dtype or conv.dtype != ("int32" if x.dtype == "int8" else x.dtype):
         return None
     options |= dict(zip(("stride", "padding", "dilation", "groups"), conv.detail), bias=bool(bias), layout=_LAYOUT)
-    op = graph.op(ops.conv2d if len(x.shape) == 4 else ops.conv1d, x.shape, weight.shape, conv.dtype, **options)
+    op = graph.op(ops.conv2d if len(x.shape) == 4 else ops.conv1d, x.shape, weight.shape, x.dtype, **options)
     return op, dict(zip(("x", "weight", "bias"), map(feed, args)))
 
 
@@ -35,11 +35,11 @@ def convolution_with_epilogue(graph: Graph, root: Node) -> Step | None:
     if not (tail := chain_after(graph, root, "conv")):
         return None
     chain, name, conv, others = tail
-    if (chain.shape, root.dtype) != (conv.shape, conv.dtype):
+    if chain.shape != conv.shape:
         return None
     formula = substitute(chain.formula, {name: symbol("c")})
     extra = {label: (shape, node.dtype) for label, (node, shape) in others.items()}
-    if not (found := _convolution(graph, conv, epilogue=formula, epilogue_inputs=extra)):
+    if not (found := _convolution(graph, conv, epilogue=formula, epilogue_inputs=extra, out_dtype=root.dtype)):
         return None
     op, feeds = found
     feeds |= {label: feed(*each) for label, each in others.items()}
