@@ -5,11 +5,10 @@ Run: python tests/benchmarks/models.py [llm | cnn | depth]. The CNNs need PyTorc
 
 import json
 import resource
+import subprocess
 import sys
 import time
 import warnings
-
-import pandas as pd
 
 import tilekit as tk
 from tilekit.model.importers.llm.config import shipped
@@ -28,22 +27,33 @@ CONFIGS = {
     "moonshotai/Kimi-K2.5": shipped()["deepseek-v3"] | KIMI,
 }
 QUANT = {"DISABLED": None, "W8A8_DYNAMIC": "w8a8_dynamic", "W4A8_DYNAMIC": "w8a8_dynamic"}  # there is no w4a8
-TIMINGS = pd.read_csv(tk.datasets.path("model_timings"))
+
+
+def published():
+    import pandas as pd  # not at the top, since `one_step` counts its imports
+
+    return pd.read_csv(tk.datasets.path("model_timings"))
+
+
+def error(plan, published_us):
+    """With a star where the published time lies outside the plan's interval."""
+    low, high = plan.interval_us
+    return f"{error(plan, published_us)}{'' if low <= published_us <= high else '*'}"
 
 
 def llm():
     print("| step | chips | published, ms | tilekit | TensorCast |\n|---|---|---:|---:|---:|")
-    for row in TIMINGS[TIMINGS.model.isin(CONFIGS)].itertuples():
+    for row in published().loc[lambda table: table.model.isin(CONFIGS)].itertuples():
         about, tokens = json.loads(row.attributes), int(row.input_len)
         if "image_height" in about:
             continue
         step = {"batch": int(row.batch), "tokens": tokens, "context": about.get("context_length", 0) + tokens}
         shards = {"tp": about["tp_size"], "ep": about["ep_size"], "quant": QUANT[about["quantize_linear_action"]]}
         plan = tk.solve(tk.llm(CONFIGS[row.model], **step, **shards), CHIPS[row.soc_evidence])
-        ours, theirs = plan.time_us / 1e6 / row.value - 1, about["tensorcast_prediction_s"] / row.value - 1
+        ours, theirs = error(plan, row.value * 1e6), about["tensorcast_prediction_s"] / row.value - 1
         name = f"{row.model.split('/')[1]}, {step['batch']} × {tokens:,} at {step['context']:,}"
         chips = f"{row.devices} × {CHIPS[row.soc_evidence]}"
-        print(f"| {name} | {chips} | {row.value * 1000:,.1f} | {ours:+.0%} | {theirs:+.0%} |", flush=True)
+        print(f"| {name} | {chips} | {row.value * 1000:,.1f} | {ours} | {theirs:+.0%} |", flush=True)
 
 
 def networks():
@@ -74,31 +84,46 @@ def cnn():
 
     with torch.device("meta"):
         modules = networks()
+    table = published()
     print("| network | batch | published, ms | tilekit |\n|---|---:|---:|---:|")
     for name, module in modules.items():
-        for row in TIMINGS[TIMINGS.model.str.startswith(name)].itertuples():
+        for row in table[table.model.str.startswith(name)].itertuples():
             model = tk.trace(module.half(), tk.Tensor((int(row.batch), 3, 224, 224), "fp16"))
             published_us, plan = row.batch / row.value * 1e6, tk.solve(model, "310P3")
             print(
-                f"| {name} | {row.batch} | {published_us / 1000:.2f} | {plan.time_us / published_us - 1:+.0%} |",
+                f"| {name} | {row.batch} | {published_us / 1000:.2f} | {error(plan, published_us)} |",
                 flush=True,
             )
 
 
+STEPS = {
+    "qwen3-8b": {"context": 1536},
+    "llama-3-70b": {"context": 4096, "tp": 8},
+    "deepseek-v3": {"context": 4096, "tp": 8, "ep": 32, "quant": "w8a8"},
+}
+
+
+def one_step(name, layers):
+    model = tk.llm(shipped()[name] | {"num_hidden_layers": int(layers)}, batch=32, tokens=1, **STEPS[name])
+    tk.solve(model, "910B2")
+    first = time.process_time()
+    tk.solve(model, tk.chip("910B2").replace(l2="96 MiB"))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"| {name} | {layers} | {first:.1f} | {time.process_time() - first:.1f} | {peak:.0f} |")
+
+
 def depth():
-    """Each step is built and solved with a few layers, and then with all."""
-    tk.solve(tk.llm("qwen3-0.6b", batch=2, tokens=1, context=64), "910B2")  # so that no line pays for imports
-    for name, shards in (("llama-3-70b", {"tp": 8}), ("deepseek-v3", {"tp": 8, "ep": 32, "quant": "w8a8"})):
-        for layers in (shipped()[name]["num_hidden_layers"], 5):
-            start, config = time.process_time(), shipped()[name] | {"num_hidden_layers": layers}
-            tk.solve(tk.llm(config, batch=32, tokens=1, context=4096, **shards), "910B2")
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            print(
-                f"{name}, {layers} layers: {time.process_time() - start:.1f} CPU seconds, {peak:.0f} MiB at most so far"
-            )
+    """Each step in a process of its own, with a few layers and with all."""
+    print("| step | layers | fresh process, s | another chip, s | MiB |\n|---|---:|---:|---:|---:|", flush=True)
+    for name in STEPS:
+        for layers in (6, shipped()[name]["num_hidden_layers"]):
+            subprocess.run([sys.executable, __file__, "one_step", name, str(layers)], check=True)
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The model's weights")
-    for part in sys.argv[1:] or ("depth", "llm", "cnn"):
-        {"llm": llm, "cnn": cnn, "depth": depth}[part]()
+    if sys.argv[1:2] == ["one_step"]:
+        one_step(*sys.argv[2:])
+    else:
+        for part in sys.argv[1:] or ("depth", "llm", "cnn"):
+            {"llm": llm, "cnn": cnn, "depth": depth}[part]()
