@@ -38,7 +38,7 @@ def published():
 def error(plan, published_us):
     """With a star where the published time lies outside the plan's interval."""
     low, high = plan.interval_us
-    return f"{error(plan, published_us)}{'' if low <= published_us <= high else '*'}"
+    return f"{plan.time_us / published_us - 1:+.0%}{'' if low <= published_us <= high else '*'}"
 
 
 def llm():
