@@ -148,15 +148,31 @@ def test_a_gather_of_one_element(length, folder):
     interpreter.assert_computes(tk.solve(problem.op, "910B1", fix={"variant": "online"}), problem, folder)
 
 
+def test_negative_indices_count_from_the_end(folder):
+    table, rows = noise((9, 20), "float32"), np.array([-1, 3, -9, 0, -4])
+    for op, fix, inputs, wanted in [
+        (tk.ops.embedding((9, 20), 5, "float32"), {}, {"table": table, "indices": rows}, table[rows]),
+        (tk.ops.gather(20, 5, "float32"), {"variant": "whole_row"}, {"x": table[0], "indices": rows}, table[0, rows]),
+    ]:
+        interpreter.assert_computes(tk.solve(op, "910B1", fix=fix), Problem(op, inputs, [wanted], 0), folder)
+
+
+GRIDS = [((14, 2), (24, 8)), ((15, 2), (29, 8)), ((5, 2), (61, 8)), (([5, 0, 9, 2], 2), (29, 8)), ((6, 2), (96, 8))]
+
+
 @pytest.mark.parametrize("swizzle", ["row", "column", "banded", "diagonal"])
-@pytest.mark.parametrize("axes", [((14, 2), (24, 8)), ((15, 2), (29, 8)), (([5, 0, 9, 2], 2), (29, 8))], ids=str)
+@pytest.mark.parametrize("axes", GRIDS, ids=str)
 def test_each_program_takes_the_plans_jobs_in_the_plans_order(swizzle, axes, folder):
     shape = (np.sum(axes[0][0]).item(), axes[1][0])
 
     def describe(k):
         x, y = k.input("x", shape, "float32"), k.output("y", shape, "float32")
         with k.deal(*axes, band=(0, 3), swizzle=swizzle) as spans:
-            k.copy(k.copy(x[spans], "UB"), y[spans])
+            tile = k.copy(x[spans], "UB")
+            if axes == GRIDS[-1]:  # each row of tiles has its own amount of work
+                with k.loop(tk.Span(0, spans[0].start + 1, 6), 1):
+                    k.vector(tile + 1, tile)
+            k.copy(tile, y[spans])
 
     plan = tk.solve(tk.Op("copy", describe), "910B1", fix={"cores": 5})
     (program,) = programs(plan._kernel, plan._setting.values(plan._kernel) | plan._numbers)

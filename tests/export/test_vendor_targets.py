@@ -46,7 +46,7 @@ def test_the_usual_catlass_tiling_is_exported_as_it_is():
 )
 def test_any_other_is_brought_within_catlasss_own_assertions(op, size, fix):
     with pytest.warns(UserWarning, match="CATLASS cannot keep"):
-        found = aliases(tk.export(tk.solve(op, "910B1", fix=fix), "catlass"))
+        found = aliases(tk.export(tk.solve(op, "910B1", fix={"variant": "direct"} | fix), "catlass"))
     (m, n, k1), (m0, n0, k0) = (map(int, re.findall(r"\d+", found[f"{level}TileShape"])) for level in ("L1", "L0"))
     assert (m, n) == (m0, n0) and k1 % k0 == 0 and all(side * size % 32 == 0 for side in (m, n, k0))
     assert 2 * size * k1 * (m + n) <= 512 * 1024 and 2 * size * k0 * max(m, n) <= 65536 and 4 * m * n <= 131072

@@ -90,7 +90,7 @@ class Body:
         """``take_along_axis`` of an operand."""
         view, block = stage.reads[number], self.layout.block(stage, number)
         axis %= len(block)
-        inside = clamped(places, self.indices.text(view.tile[axis] - 1)).text
+        inside = clamped(places, self.indices.text(view.tile[axis])).text
         found = self.access(view, block, {view.axes[axis]: inside})
         shape = tuple(map(max, replaced(block, axis, 1), places.shape))
         sizes = [own if length > 1 else other for own, other, length in zip(places.sizes, view.tile, places.shape)]
@@ -134,7 +134,7 @@ class Body:
             return self.access(view, block)
         axis = view.axes.index(0)
         given = self.read(stage, 0).fitted(block[axis : axis + 1], stage.reads[0].dtype)
-        rows = self.named(clamped(given, self.indices.text(view.shape[0] - 1)), "chosen").text
+        rows = self.named(clamped(given, self.indices.text(view.shape[0])), "chosen").text
         found = self.access(view, block, {0: along(rows, axis, len(block))})
         mask = self.indices.mask(view.size[0], block[axis])
         return Access(found.offsets, [*[along(mask, axis, len(block))] * bool(mask), *found.masks])

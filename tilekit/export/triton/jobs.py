@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tilekit.export.triton.indices import Axis, Indices
 from tilekit.export.triton.text import Line, assignment, wrapped
 from tilekit.kernel.expr import Term, minimum, value, var, where
+from tilekit.kernel.ir import name_of
 from tilekit.lowering import swizzle
 from tilekit.lowering.dealing import ragged_tiles
 from tilekit.lowering.program import Program
@@ -19,11 +20,12 @@ _JOB = var("=job")
 
 
 class Jobs(NamedTuple):
-    """The `lines` that find the tiles of ``job``, and the arguments of ``job_table`` if they read one."""
+    """The `lines` that find the tiles of ``job``, and the `grids` and `order` of ``job_table`` if they read one."""
 
     total: int
     lines: list[Line]
-    table: list[str]
+    grids: Sequence[str] = ()
+    order: str = ""
 
 
 def jobs_of(program: Program, indices: Indices) -> Jobs:
@@ -38,10 +40,12 @@ def jobs_of(program: Program, indices: Indices) -> Jobs:
         walked = [trips[[axis is not None for axis in axes].index(True)] for trips in kinds]
         if all(first.stop == second.start for first, second in itertools.pairwise(walked)):
             kinds, counts = [tuple(range(sum(counts) if axis else 1) for axis in axes)], [sum(counts)]
-    if len(kinds) > _MOST_BRANCHES or any(loop.groups for loop in phase.dealt):
-        return Jobs(sum(counts), *order.from_table(kinds))
+    together = _together(program, band) if len(kinds) > 1 else 0
+    if len(kinds) > _MOST_BRANCHES or any(loop.groups for loop in phase.dealt) or together:
+        walk = f"banded={phase.banded}, band={band}, diagonal={order.diagonal}, cores={program.cores}"
+        return Jobs(sum(counts), *order.from_table(kinds), f"{walk}, together={together}")
     if len(kinds) == 1:
-        return Jobs(counts[0], order.computed(kinds[0], _JOB), [])
+        return Jobs(counts[0], order.computed(kinds[0], _JOB))
     lines, ends = (
         [Line("# Larger tiles come first, so that the tails fill the last wave.")],
         [*itertools.accumulate(counts)],
@@ -49,7 +53,23 @@ def jobs_of(program: Program, indices: Indices) -> Jobs:
     for trips, start, end in zip(kinds, [0, *ends], ends):
         header = "else:" if end == ends[-1] else f"{'elif' if start else 'if'} job < {end}:"
         lines.append(Line(header, body=order.computed(trips, _JOB - start)))
-    return Jobs(ends[-1], lines, [])
+    return Jobs(ends[-1], lines)
+
+
+def _together(program: Program, band: int) -> int | str:
+    """How `Program.jobs` mixes a core's jobs of several sizes, as ``job_table`` is told it; 0 if it never does."""
+    phase = program.phase
+
+    def kind_now() -> int:
+        trips = [program.values[name_of(loop.index)] for loop in phase.dealt]
+        return next(n for n, kind in enumerate(program.kinds) if all(map(range.__contains__, kind.trips, trips)))
+
+    met = ([kind_now() for _ in program.jobs(core)] for core in range(program.cores))
+    if any(loop.groups for loop in phase.dealt) or all(own == sorted(own) for own in met):
+        return 0
+    if any(map(program.kernel.enumerated, phase.dealt)):
+        return '"turns"'
+    return band * value(phase.dealt[phase.banded].step, program.values)
 
 
 class _Order(NamedTuple):
@@ -125,7 +145,7 @@ class _Order(NamedTuple):
                     else "\n".join(wrapped("(", listed[own.start : own.stop], f"{',' * (len(own) == 1)})", 3))
                 )
             grids.append(f"({', '.join(sides)}{',' * (len(sides) == 1)})")
-        return lines, [*grids, f"banded={self.banded}", f"band={self.band}", f"diagonal={self.diagonal}"]
+        return lines, grids
 
 
 def _ragged_tiles(axis: Axis) -> list[str]:

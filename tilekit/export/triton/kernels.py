@@ -50,11 +50,10 @@ def launch_of(program: Program, stem: str, tensors: Mapping[str, str], reserved:
         stored = dtypes.in_torch("int8" if dtype in dtypes.AS_BYTES else dtype)
         given[f"{word}_ptr"] = f"torch.empty({(program.cores, *shape)}, dtype={stored}, device=device)"
     stem, constants = stem.upper(), []
-    if jobs.table:
-        *grids, banded, band, diagonal = jobs.table
-        listed = "".join(f"{INDENT}{grid},\n".replace("\n", f"\n{INDENT}").removesuffix(INDENT) for grid in grids)
+    if jobs.grids:
+        listed = "".join(f"{INDENT}{grid},\n".replace("\n", f"\n{INDENT}").removesuffix(INDENT) for grid in jobs.grids)
         constants.append(f"{stem}_GRIDS = (\n{listed})")
-        given["jobs_ptr"] = f"job_table(device, *{stem}_GRIDS, {banded}, {band}, {diagonal})"
+        given["jobs_ptr"] = f"job_table(device, *{stem}_GRIDS, {jobs.order})"
     if program.rounds > 1:
         given["round_"] = "round_"
     options = [f'"{option}": {chosen!r}'.replace("'", '"') for option, chosen in keys.options(program, merged).items()]

@@ -28,8 +28,12 @@ class Access(NamedTuple):
         return Access([f"tl.where({' & '.join(self.masks)}, {' + '.join(self.offsets)}, 0)"], self.masks)
 
 
-def clamped(places: Block, last: str) -> Block:
-    """Indices that come from data, kept inside their axis."""
+def clamped(places: Block, length: str) -> Block:
+    """Indices that come from data, counted from the end if negative, and kept inside their axis."""
+    last = str(int(length) - 1) if length.isdigit() else f"{length} - 1"
+    if not places.dtype.startswith("u"):
+        wide = places.to("int64" if places.dtype == "int64" else "int32")
+        places = dataclasses.replace(wide, text=f"tl.where({wide.text} < 0, {wide.text} + ({length}), {wide.text})")
     if math.prod(places.shape) > 1:
         return dataclasses.replace(places, text=f"tl.minimum(tl.maximum({places.text}, 0), {last})")
     # The compiler takes one such index only as a scalar, and cannot reduce a computed block of one element.

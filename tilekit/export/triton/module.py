@@ -99,7 +99,7 @@ def _helpers_for(text: str) -> list[str]:
     used: set[str] = set()
     while more := (words(text) & _HELPERS.keys()) - used:
         used |= more
-        text = "\n".join(re.sub(r'#.*|""".*"""', "", _HELPERS[name]) for name in more)
+        text = "\n".join(re.sub(r'#.*|(?s:""".*?""")', "", _HELPERS[name]) for name in more)
     return [part for name, part in _HELPERS.items() if name in used]
 
 
