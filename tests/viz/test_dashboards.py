@@ -172,7 +172,7 @@ def test_a_typed_formula_is_the_one_that_runs_and_is_copied():
 
 def test_every_key_of_every_op_has_its_level_and_a_line_of_help():
     ops = [picker.OpPicker(None, name).chosen()[0] for name in tk.ops.__all__]
-    ops += [tk.ops.transpose((8, 64, 64), (0, 2, 1), "float16")]
+    ops += [tk.ops.transpose((8, 64, 64), (0, 2, 1), "float16"), tk.ops.attention(1, 8, 1, 64, 64, "float16")]
     for kernel in (kernel for op in ops for kernel in kernels(op, tk.chip("910B1"))):
         for name in kernel.keys:
             (level, _), said = keys.place(kernel, name)

@@ -20,6 +20,7 @@ from tilekit.model.importers.llm.shard import SCHEMES
 from tilekit.model.model import Model
 from tilekit.model.plan import ModelPlan
 from tilekit.sim.plan import Plan
+from tilekit.study.compare import compare
 from tilekit.viz import plot
 from tilekit.viz.captions import plan_backing, time_text
 from tilekit.viz.reprs import bold, paragraph
@@ -127,9 +128,7 @@ class Modeller(View):
         model = model.astype(self._dtype.value) if self._converts() else model
         real, changes = self._chip.value, self._changes()
         plan = self._solved(model, real.replace(**changes))
-        against = (
-            f" That is {plan.time_us / self._solved(model, real).time_us:.2f} times the real chip's." if changes else ""
-        )
+        against = _against(plan, self._solved(model, real)) if changes else ""
         status: list[str] = [
             paragraph("Predicted ", bold(time_text(plan.time_us)), f" ({plan_backing(plan)}).", against)
         ]
@@ -164,6 +163,14 @@ class Modeller(View):
         chip, changes = chip_code(self._chip.value), self._changes()
         chip = f"tk.chip({chip}).replace({keywords_code(changes)})" if changes else chip
         return "\n".join([*lines, f"plan = tk.solve(model, {chip})"])
+
+
+def _against(plan: ModelPlan, real: ModelPlan) -> str:
+    found = compare(plan, real)  # the real chip's speed-up, which is the ratio of this time to its own
+    spread = f"{found.low:.2f} to {found.high:.2f} over refits of the timing parameters"
+    return (
+        f" That is {found.speedup:.2f} times the real chip's ({spread}{'; too close to tell' * (not found.survives)})."
+    )
 
 
 def _solve(model: Model, chip: Chip) -> ModelPlan:
