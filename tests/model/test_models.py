@@ -95,7 +95,8 @@ def test_errors_do_not_average_away_with_depth_and_placeholders_are_less_sure():
 
     shallow, (low, high) = ratios(np.exp)
     assert shallow.interval_us == next(iter(shallow.kernels.values())).interval_us and low < 1 < high
-    assert ratios(lambda x: np.exp(np.exp(np.exp(np.exp(x)))))[1] == pytest.approx([low, high], rel=0.05)
+    deep_low, deep_high = ratios(lambda x: np.exp(np.exp(np.exp(np.exp(x)))))[1]
+    assert deep_low <= low * 1.001 and high <= deep_high * 1.001
     wide_low, wide_high = ratios(lambda x: np.cumprod(x, 1))[1]
     assert wide_low < low and high < wide_high
 
