@@ -37,11 +37,20 @@ def slopes(plan: Plan) -> np.ndarray:
 
 def most_telling(plans: Sequence[Plan], count: int) -> list[int]:
     """The places of `count` plans. Each shrinks the doubt most, given those before it, so any first few are useful."""
-    left = {place: slopes(plan) for place, plan in enumerate(plans)}
-    information, chosen = np.eye(left[0].shape[1]), list[int]()
-    while left and len(chosen) < count:
-        gains = {place: np.linalg.slogdet(information + own.T @ own)[1] for place, own in left.items()}
-        chosen.append(max(gains, key=gains.__getitem__))
-        taken = left.pop(chosen[-1])
-        information += taken.T @ taken
+    own = [each.T @ each for each in map(slopes, plans)]
+    taken: dict[str, list[int]] = {plan.op.name: [] for plan in plans}
+    chosen: list[int] = []
+
+    def of_one_problem(places: list[int]) -> np.ndarray:
+        """`calibrate` counts the rows of one problem as the root of their number."""
+        return sum((own[place] for place in places), 0 * own[0]) / np.sqrt(max(1, len(L2_STATES) * len(places)))
+
+    while len(chosen) < min(count, len(plans)):
+        known = {name: of_one_problem(places) for name, places in taken.items()}
+        information, gains = np.eye(len(own[0])) + sum(known.values()), {}
+        for place in set(range(len(plans))) - set(chosen):
+            name = plans[place].op.name
+            gains[place] = np.linalg.slogdet(information - known[name] + of_one_problem([*taken[name], place]))[1]
+        chosen.append(max(sorted(gains), key=gains.__getitem__))
+        taken[plans[chosen[-1]].op.name].append(chosen[-1])
     return chosen

@@ -42,6 +42,7 @@ def usual_problems(chip: Chip) -> list[Problem]:
     beyond_l2 = chip.memory["L2"] // 4096 // 4
     listed: list[tuple[str, dict[str, Any]]] = [
         *(("add", {"shape": shape}) for shape in ([256], [192, 1024], [2048, 4096], [beyond_l2, 4096])),
+        *((name, {"shape": [rows, 4096]}) for name, rows in (("relu", 4096), ("multiply", 6144), ("maximum", 3072))),
         ("gelu", {"shape": [1024, 4096]}),
         *(("softmax", {"shape": shape}) for shape in ([16384, 40], [2048, 1001], [48, 32000])),
         ("rms_norm", {"shape": [1024, 4096]}),
