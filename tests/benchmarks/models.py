@@ -35,25 +35,21 @@ def published():
     return pd.read_csv(tk.datasets.path("model_timings"))
 
 
-def error(plan, published_us):
-    """With a star where the published time lies outside the plan's interval."""
-    low, high = plan.interval_us
-    return f"{plan.time_us / published_us - 1:+.0%}{'' if low <= published_us <= high else '*'}"
-
-
 def llm():
-    print("| step | chips | published, ms | tilekit | TensorCast |\n|---|---|---:|---:|---:|")
+    print("| step | chips | published, ms | no gap | 5 µs gap | TensorCast |\n|---|---|---:|---:|---:|---:|")
     for row in published().loc[lambda table: table.model.isin(CONFIGS)].itertuples():
         about, tokens = json.loads(row.attributes), int(row.input_len)
         if "image_height" in about:
             continue
         step = {"batch": int(row.batch), "tokens": tokens, "context": about.get("context_length", 0) + tokens}
         shards = {"tp": about["tp_size"], "ep": about["ep_size"], "quant": QUANT[about["quantize_linear_action"]]}
-        plan = tk.solve(tk.llm(CONFIGS[row.model], **step, **shards), CHIPS[row.soc_evidence])
-        ours, theirs = error(plan, row.value * 1e6), about["tensorcast_prediction_s"] / row.value - 1
+        chip = tk.chip(CHIPS[row.soc_evidence]).replace(kernel_gap_us=0)
+        plan = tk.solve(tk.llm(CONFIGS[row.model], **step, **shards), chip)
+        times_s = [(plan.time_us + gap_us * (len(plan.graph) - 1)) / 1e6 for gap_us in (0, 5)]
+        errors = " | ".join(f"{each / row.value - 1:+.0%}" for each in (*times_s, about["tensorcast_prediction_s"]))
         name = f"{row.model.split('/')[1]}, {step['batch']} × {tokens:,} at {step['context']:,}"
         chips = f"{row.devices} × {CHIPS[row.soc_evidence]}"
-        print(f"| {name} | {chips} | {row.value * 1000:,.1f} | {ours} | {theirs:+.0%} |", flush=True)
+        print(f"| {name} | {chips} | {row.value * 1000:,.1f} | {errors} |", flush=True)
 
 
 def networks():
@@ -91,7 +87,7 @@ def cnn():
             model = tk.trace(module.half(), tk.Tensor((int(row.batch), 3, 224, 224), "fp16"))
             published_us, plan = row.batch / row.value * 1e6, tk.solve(model, "310P3")
             print(
-                f"| {name} | {row.batch} | {published_us / 1000:.2f} | {error(plan, published_us)} |",
+                f"| {name} | {row.batch} | {published_us / 1000:.2f} | {plan.time_us / published_us - 1:+.0%} |",
                 flush=True,
             )
 
