@@ -32,7 +32,7 @@ _MATCHERS: dict[str, list[Matcher]] = {
     "softmax": [scores.masks_added],
     "matmul": [quantised.matmul],
     "conv": [convolutions.padded, quantised.conv],
-    "reduce": [reductions.of_truth_values, reductions.in_turns],
+    "reduce": [reductions.of_one_element, reductions.of_truth_values, reductions.in_turns],
     "scatter": [lookups.scatter],
     "floor_divide": [arithmetic.by_power_of_two],
     "remainder": [arithmetic.by_power_of_two],

@@ -11,6 +11,11 @@ from tilekit.model.recognise.rewriting import Rewriter
 _ON_NUMBERS = {"logical_or": "maximum", "logical_and": "minimum", "maximum": "maximum", "minimum": "minimum"}
 
 
+def of_one_element(b: Rewriter, root: Node) -> Node | None:
+    (x,) = b.args(root)
+    return x if (x.shape, x.dtype) == (root.shape, root.dtype) else None
+
+
 def of_truth_values(b: Rewriter, root: Node) -> Node | None:
     (x,), (function, axes) = b.args(root), root.detail
     if x.dtype != "bool" or function not in _ON_NUMBERS:
