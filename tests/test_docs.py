@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import tilekit as tk
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("datasets/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -53,3 +55,11 @@ def test_a_committed_notebook_is_small_and_shows_its_results(notebook):
     cells = [cell for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"] if cell["cell_type"] == "code"]
     assert notebook.stat().st_size < 500_000 and all(cell["execution_count"] for cell in cells)
     assert "application/vnd.plotly" not in json.dumps(cells), "Run notebooks/refresh.py to store pictures."
+
+
+def test_the_index_has_every_public_name():
+    names = {name for name in tk.__all__ if not name.startswith("_")}
+    for module in ("plot", "mlir", "onnx", "datasets"):
+        names = names - {module} | {f"{module}.{name}" for name in getattr(tk, module).__all__}
+    rows = [line for line in (ROOT / "docs/api.md").read_text(encoding="utf-8").splitlines() if line.startswith("|")]
+    assert set(re.findall(r"`([\w.]+)`", "".join(rows))) == names

@@ -129,3 +129,10 @@ def test_a_negative_index_counts_from_the_end():
     np.testing.assert_array_equal(tk.execute(plan, table, [-1, 1]).y, table[[-1, 1]])
     with pytest.raises(tk.TilekitError, match="choose among 4 rows"):
         tk.execute(plan, table, [-5, 1])
+
+
+@pytest.mark.parametrize("fix", [{"variant": "whole_row"}, {"variant": "online", "tile_cols": 8}])
+def test_a_gather_takes_negative_indices(fix):
+    x, indices = np.arange(20.0), np.array([-1, 3, -20, 19, -9])
+    plan = tk.solve(tk.ops.gather(20, 5, "float32"), "910B1", fix=fix)
+    np.testing.assert_array_equal(tk.execute(plan, x, indices).y, x[indices])

@@ -66,6 +66,16 @@ def test_a_models_plan_opens_and_runs():
     assert tk.simulate(plan).modelled.values.tolist() == [True, True, False]
 
 
+def test_the_files_of_version_2_open_and_run():
+    plan, chip = tk.load(SAVED / "plan_2.json"), tk.chip(SAVED / "chip_2.json")
+    q, k, v = (noise(shape, "float16", seed) for seed, shape in enumerate(PLANS["attention"][1]))
+    wanted = causal_attention(*(each.astype(float) for each in (q, k, v)))
+    np.testing.assert_allclose(tk.execute(plan, q, k, v).o, wanted, atol=0.01)
+    model, x = tk.load(SAVED / "model_plan_2.json"), noise((5, 8), "float32")
+    np.testing.assert_allclose(tk.execute(model, x).y, softmax(x @ np.tri(8)), atol=1e-5)
+    assert (chip.name, chip.memory["UB"], chip.timing["launch_us"]) == ("small", 65_536, 3)
+
+
 def test_a_chip_opens():
     chip = tk.chip(SAVED / "chip_1.json")
     assert (chip.name, chip.memory["UB"], chip.cube_cores) == ("small", 65_536, 4)

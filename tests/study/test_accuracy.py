@@ -1,48 +1,90 @@
-"""Predictions against published timings."""
+"""Predictions against published timings. Every one is made afresh, so a change to the model can fail these."""
 
-import itertools
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import tilekit as tk
+from tilekit.hardware.isa import data_file
+from tilekit.study import accuracy, holdout
 from tilekit.study.columns import is_input
 
-TILED, LIBRARY = (pd.read_csv(tk.datasets.path(f"kernels_{name}")) for name in ("tiled", "library"))
-READABLE = [name for name in TILED if is_input(name) and name != "variant"]
-HELD_OUT = pd.read_csv(tk.datasets.path("cross_validation"))
-
-
-def errors(predicted, measured):
-    return np.nanquantile(np.abs(np.asarray(predicted) / np.asarray(measured) - 1), [0.5, 0.9])
+TILED = pd.read_csv(tk.datasets.path("kernels_tiled"))
+PUBLISHED = pd.read_csv(tk.datasets.path("cross_validation"))
+LOCKED = PUBLISHED[PUBLISHED.locked]
+# A little above the published median and 90th percentile of each kind.
+LIMITS = dict(zip(accuracy.KINDS, [(0.045, 0.29), (0.08, 0.27), (0.16, 0.42), (0.16, 0.47), (0.28, 0.66)]))
 
 
 @pytest.fixture(scope="module")
-def tiled():
-    return tk.validate(tk.datasets.path("kernels_tiled"))
+def table():
+    return holdout.published()
 
 
-def test_tiled_kernels_have_not_fallen_back(tiled):
-    assert tiled.not_modelled == 0 and (errors(tiled.predicted_us, tiled.measured_us) <= [0.08, 0.27]).all()
+def afresh(table, rows):
+    result = tk.validate(table.set_index("id").loc[rows.id].reset_index())
+    assert result.not_modelled == 0
+    return rows.assign(**{name: result[name].values for name in ("predicted_us", "low_us", "high_us")})
 
 
-@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
-def test_library_kernels_have_not_fallen_back(step):
-    result = tk.validate(LIBRARY[~LIBRARY.op.isin(["topk", "sort"])][::step])
-    assert result.not_modelled == 0 and (errors(result.predicted_us, result.measured_us) <= [0.17, 0.45]).all()
+@pytest.fixture(scope="module")
+def tiled(table):
+    return afresh(table, PUBLISHED[PUBLISHED.kind == "tiled"])
 
 
-def test_the_published_cross_validation_is_of_this_model(tiled):
-    held_out = HELD_OUT.set_index("id").loc[tiled.id.values]
-    np.testing.assert_allclose(tiled.roofline_us, held_out.roofline_us, rtol=0.5)
-    assert errors(tiled.predicted_us, held_out.predicted_us)[0] < 0.04
+@pytest.mark.parametrize("kind", accuracy.KINDS[1:])
+def test_the_published_predictions_are_this_models(table, kind):
+    quick = LOCKED[(LOCKED.kind == kind) & (LOCKED.measured_us < 1000)]
+    sample = quick.sample(12, random_state=0)
+    fresh = afresh(table, sample)
+    for column in ("predicted_us", "low_us", "high_us"):
+        np.testing.assert_allclose(fresh[column], sample[column], rtol=0.03, atol=0.01)
 
 
-@pytest.mark.parametrize(("table", "limits"), [("tiled", [0.06, 0.28]), ("library", [0.1, 0.4])])
-def test_held_out_errors_have_not_fallen_back(table, limits):
-    rows = HELD_OUT[(HELD_OUT.table == table) & ((table == "tiled") | ~HELD_OUT.op.isin(["topk", "sort"]))]
-    assert (errors(rows.predicted_us, rows.measured_us) <= limits).all()
+@pytest.mark.parametrize("kind", ["tiled", *(pytest.param(k, marks=pytest.mark.slow) for k in accuracy.KINDS[1:])])
+def test_the_errors_on_locked_shapes_have_not_grown(table, tiled, kind):
+    rows = tiled[tiled.locked] if kind == "tiled" else afresh(table, LOCKED[LOCKED.kind == kind])
+    assert (accuracy.errors(rows) <= LIMITS[kind]).all()
+    assert accuracy.errors(rows)[0] < accuracy.errors(rows, "roofline_us")[0] / 2
+
+
+def test_the_intervals_hold_about_nine_in_ten_locked_rows():
+    assert 0.85 <= LOCKED.measured_us.between(LOCKED.low_us, LOCKED.high_us).mean() <= 0.95
+
+
+def test_an_interval_is_wider_where_nothing_was_measured():
+    def width(chip):
+        low, high = tk.solve(tk.ops.matmul(512, 512, 512, "fp16"), chip, fix={"variant": "direct"}).interval_us
+        return high / low
+
+    assert width("910B3") < width(tk.chip("910B3").replace(l1="256 KiB")) < width("310B1")
+
+
+def test_tilings_of_one_problem_are_ordered(tiled):
+    pairs = accuracy.pairs_in_order(tiled)
+    assert len(pairs) > 100 and np.mean(pairs) >= 0.82
+
+
+def test_no_locked_shape_is_fitted(table):
+    labels = holdout.split(table)
+    locked = labels[labels.part == holdout.LOCKED]
+    assert set(locked["shape"]).isdisjoint(labels["shape"][labels.fitted])
+    assert 0.2 < locked["shape"].nunique() / labels["shape"].nunique() < 0.3
+    assert set(table.id[locked.index]) == set(LOCKED.id)
+
+
+def test_the_manual_has_the_figures_of_the_shipped_predictions():
+    page = (tk.datasets.path("kernels_tiled").parents[2] / "docs/accuracy.md").read_text(encoding="utf-8")
+    assert [line for line in accuracy.report().splitlines() if line.startswith("|") and line not in page] == []
+
+
+@pytest.mark.parametrize("chip", ["910B1", "910B2", "910_9392", "950PR", "310P3"])
+def test_no_efficiency_is_above_1(chip):
+    timing = tk.chip(chip).timing
+    assert timing.keys() == data_file("timing").keys() and min(timing.values()) >= 0
+    assert max(number for name, number in timing.items() if name.endswith(("efficiency", "share"))) <= 1
 
 
 @pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend910B3", "Ascend950PR_9589"])
@@ -51,35 +93,24 @@ def test_the_solver_does_not_promise_much_more_than_was_measured(chip):
     assert tk.solve(tk.ops.matmul(8192, 8192, 8192, "fp16"), chip).time_us > 0.85 * measured.duration_us.min()
 
 
-def ordered_pairs(predicted):
-    """Whether each pair of tilings of one problem that measure over 10% apart is ordered correctly."""
-    problem = ["soc", "op", "dtype", "out_dtype", "m", "n", "k", "trans_b"]
-    rows = TILED.assign(predicted=predicted).map(lambda cell: "" if pd.isna(cell) else cell)
-    return [
-        (a["predicted"] - b["predicted"]) * (a["duration_us"] - b["duration_us"]) > 0
-        for _, group in rows.groupby(problem, sort=False)
-        for a, b in itertools.combinations(group.to_dict("records"), 2)
-        if abs(np.log(a["duration_us"] / b["duration_us"])) > np.log(1.1)
-        and any(a.get(k) != b.get(k) for k in READABLE)
-    ]
-
-
-def test_tilings_of_one_problem_are_ordered(tiled):
-    for predicted in (tiled.predicted_us, HELD_OUT.set_index("id").predicted_us[TILED.id]):
-        pairs = ordered_pairs(predicted.values)
-        assert len(pairs) > 50 and np.mean(pairs) >= 0.9
-
-
-def test_the_predicted_busiest_pipe_on_the_ladder_is_the_measured_one(tiled):
-    ladder = tiled.sel(id=TILED.id[TILED.source.str.endswith("/matmul_high_performance")].values)
+def test_the_predicted_busiest_pipe_on_the_ladder_is_the_measured_one():
+    ladder = tk.validate(TILED[TILED.source.str.endswith("/matmul_high_performance")])
     assert ladder.sizes["id"] == 18
     assert (ladder.bottleneck == ladder.measured_busy_us.idxmax("pipe")).all()
 
 
-def test_labels_and_measurements_play_no_part(tiled):
+def test_labels_and_measurements_play_no_part():
     rows = TILED[::20]
-    blind = rows[[name for name in rows if name in READABLE]].assign(duration_us=1, variant="x", note="slow")
-    np.testing.assert_array_equal(tk.validate(blind).predicted_us, tiled.predicted_us[::20])
+    blind = rows[[name for name in rows if is_input(name)]].assign(duration_us=1, variant="x", note="slow")
+    np.testing.assert_array_equal(tk.validate(blind).predicted_us, tk.validate(rows).predicted_us)
+
+
+def test_a_difference_survives_only_if_every_refit_agrees():
+    op, chip = tk.ops.matmul(16, 8192, 8192, "fp16"), tk.chip("910B1")
+    plan, halved = tk.solve(op, chip), tk.solve(op, chip.replace(hbm_gb_s=chip.hbm_gb_s / 2))
+    faster = tk.compare(halved, plan)
+    assert faster.survives and 1.7 < faster.low < faster.speedup < faster.high < 2
+    assert not tk.compare(plan, plan).survives and tk.compare(plan, halved).survives
 
 
 def test_calibration_recovers_a_planted_bandwidth(tmp_path):
@@ -99,13 +130,14 @@ def test_methods_says_how_much_of_a_model_has_no_kernel():
     assert f"make up to {1 - kernel.time_us / plan.time_us:.1%} of a time" in tk.methods(plan)
 
 
-def test_methods_gives_a_validations_own_error(tiled):
-    median = errors(tiled.predicted_us, tiled.measured_us)[0]
-    assert f"102 of 102 kernels, the error has a median of {median:.1%}" in tk.methods(tiled)
+def test_methods_gives_a_validations_own_error():
+    result = tk.validate(TILED[::10])
+    assert f"11 of 11 kernels, the error has a median of {np.median(abs(result.error)):.1%}" in tk.methods(result)
 
 
 def test_methods_gives_the_error_that_applies():
     text = tk.methods(tk.sweep(lambda chip: tk.solve(tk.ops.gelu(64, "fp16"), chip), chip=["910B2", "310B1"]))
-    own = HELD_OUT[(HELD_OUT.op == "gelu") & HELD_OUT.chip.str.contains("910B")]
-    assert f"median of {errors(own.predicted_us, own.measured_us)[0]:.1%}" in text
+    own = PUBLISHED[(PUBLISHED.family == "gelu") & (PUBLISHED.arch == 2201)]
+    stated = float(re.search(r"median of ([\d.]+)%", text)[1]) / 100
+    assert stated == pytest.approx(accuracy.errors(own)[0], abs=0.002)
     assert "No published measurement covers gelu on architecture 3002" in text

@@ -50,6 +50,11 @@ def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(getattr(ml_dtypes, _IN_ML_DTYPES.get(name, name)))
 
 
+def stand_in(name: str) -> np.dtype:
+    """One of NumPy's own types that promotes alike, which spares a solve the import of ml_dtypes."""
+    return np.dtype("float16" if is_float(name) and bits(name) <= 16 else "int8" if name == "int4" else name)
+
+
 def bits(name: str) -> int:
     """The width of one element on the chip."""
     return _BITS[name]

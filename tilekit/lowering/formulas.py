@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from tilekit.errors import TilekitError
-from tilekit.hardware.dtypes import BLOCK_BYTES, bits, dtype_name, is_float, per_block
+from tilekit.hardware.dtypes import BLOCK_BYTES, bits, dtype_name, is_float, per_block, stand_in
 from tilekit.hardware.isa import REPEAT_BYTES, InstructionSet
 from tilekit.kernel.expr import (
     Expr,
@@ -258,10 +258,10 @@ class LoweredFormula(Assembler):
             args = [samples[id(arg)] for arg in step.args]
             if step.op == "input":
                 view = self._stage.reads[step.detail]
-                args = [np.zeros((1,) * len(view.axes), _like(view.dtype))]
+                args = [np.zeros((1,) * len(view.axes), stand_in(view.dtype))]
             try:
                 with np.errstate(all="ignore"):
-                    plain = Formula("cast", step.args, _like(step.detail).name) if step.op == "cast" else step
+                    plain = Formula("cast", step.args, stand_in(step.detail).name) if step.op == "cast" else step
                     sample = _sample(step.detail) if step.op == "constant" else compute(plain, args)
             except (TypeError, ValueError, OverflowError) as error:
                 kinds = " and ".join(np.asarray(arg).dtype.name for arg in args)
@@ -271,11 +271,6 @@ class LoweredFormula(Assembler):
             samples[id(step)] = sample if step.op == "constant" else np.zeros_like(sample)
         found = {key: dtype_name(np.asarray(sample).dtype) for key, sample in samples.items()}
         return {key: narrower.get(dtype, dtype) for key, dtype in found.items()}
-
-
-def _like(dtype: str) -> np.dtype:
-    """One of NumPy's own types that promotes alike, since ml_dtypes takes longer to import than a solve."""
-    return np.dtype("float16" if is_float(dtype) and bits(dtype) <= 16 else "int8" if dtype == "int4" else dtype)
 
 
 def _sample(constant: Term) -> float:

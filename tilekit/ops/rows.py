@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilekit.hardware.dtypes import BLOCK_BYTES, is_float, itemsize, numpy_dtype, per_block
+from tilekit.hardware.dtypes import BLOCK_BYTES, is_float, itemsize, per_block, stand_in
 from tilekit.kernel import scratch
 from tilekit.kernel.builder import Builder
 from tilekit.kernel.expr import Term, product
@@ -169,7 +169,7 @@ def _track_argmax(op: RowKernel, part: Any, cols: Span, top: Any, position: Any)
 
 def _dtype_of(step: Formula, op: RowKernel) -> str:
     """The type that a running result is kept in."""
-    samples = {name: np.zeros((1,) * len(tile.spans), numpy_dtype(tile.dtype)) for name, tile in op.inputs.items()}
+    samples = {name: np.zeros((1,) * len(tile.spans), stand_in(tile.dtype)) for name, tile in op.inputs.items()}
     exact = evaluate(_along(step, -1, {}), samples, defaultdict(lambda: 1)).dtype
     wide = any(itemsize(tile.dtype) == 8 for tile in (*op.inputs.values(), *op.outputs.values()))
     return (

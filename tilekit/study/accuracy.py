@@ -11,10 +11,9 @@ import pandas as pd
 
 from tilekit.cost.evidence import ratios_in
 from tilekit.study import datasets
-from tilekit.study.holdout import LOCKED
 
 KINDS = ("tiled", "library matmul", "quantised matmul", "attention", "other library ops")
-ROWS_FOR_AN_INTERVAL = 15
+ROWS_FOR_AN_INTERVAL = 10
 ROWS_OF_A_FULL_CHIP = 10  # a chip with fewer weighs as much less, or one row would set a percentile
 APART = 1.1  # two tilings that measure closer than this are no pair
 MUCH_SLOWER = 1.25
@@ -46,19 +45,31 @@ def intervals(rows: pd.DataFrame) -> dict[str, Any]:
     """
 
     def ratios(own: pd.DataFrame) -> list[list[float]]:
-        # Of n ratios, a new one falls below the j-th with a chance of j / (n + 1), so few rows give wider ends.
-        tail = max(0.0, 0.05 - 0.95 / len(own))
         ends = np.array(
-            [quantiles(own, own.measured_us / own[c], (tail, 1 - tail)) for c in ("predicted_us", "source_out_us")]
+            [_narrowest(own, own.measured_us / own[column]) for column in ("predicted_us", "source_out_us")]
         )
         return [_hull(ends[:1]), _hull(ends)]
 
     found: dict[str, Any] = {}
-    for arch, own in rows[rows.part != LOCKED].groupby("arch"):
+    for arch, own in rows[~rows.locked].groupby("arch"):
         groups = {**dict(iter(own.groupby("family"))), "": own}
         found[str(arch)] = {name: ratios(each) for name, each in groups.items() if len(each) >= ROWS_FOR_AN_INTERVAL}
     widest = _hull(np.array([own[""][1] for own in found.values() if own]))
     return found | {"unmeasured": widest}
+
+
+def _narrowest(rows: pd.DataFrame, ratios: pd.Series) -> tuple[float, float]:
+    """The closest two ratios that a new problem's falls between nine times in ten. Each problem counts once."""
+    order = np.argsort(ratios.to_numpy())
+    ordered, weights = (
+        ratios.to_numpy()[order],
+        1 / rows.groupby(["chip", "problem"]).id.transform("size").to_numpy()[order],
+    )
+    so_far = np.cumsum(weights)
+    # n ratios cut the line into n + 1 stretches that are equally likely, so few rows give wide ends.
+    highs = np.searchsorted(so_far, so_far + 0.9 * (so_far[-1] + 1))
+    pairs = [(low, ordered[high]) for low, high in zip(ordered, highs) if high < len(ordered)]
+    return min(pairs, key=lambda pair: pair[1] / pair[0], default=(ordered[0], ordered[-1]))
 
 
 def _hull(ends: np.ndarray) -> list[float]:
@@ -66,16 +77,8 @@ def _hull(ends: np.ndarray) -> list[float]:
     return [round(float(min(ends[:, 0].min(), 0.99)), 3), round(float(max(ends[:, 1].max(), 1.01)), 3)]
 
 
-def with_intervals(rows: pd.DataFrame, fitted: Mapping[str, Any]) -> pd.DataFrame:
-    ratios = [
-        ratios_in(
-            fitted["intervals"],
-            row.arch,
-            row.family,
-            row.coverage in fitted[str(row.arch)]["measured"].get(row.chip, ()),
-        )
-        for row in rows.itertuples()
-    ]
+def with_intervals(rows: pd.DataFrame, found: Mapping[str, Any]) -> pd.DataFrame:
+    ratios = [ratios_in(found, row.arch, row.family, row.covered) for row in rows.fillna({"family": ""}).itertuples()]
     low, high = np.transpose(ratios) * rows.predicted_us.to_numpy()
     return rows.assign(low_us=low, high_us=high)
 

@@ -74,6 +74,7 @@ def _refit(
     measured: dict[str, list[str]] = {}
     for chip, coverage in sorted(key for key, count in counts.items() if count >= ROWS_FOR_EVIDENCE):
         measured.setdefault(chip, []).append(coverage)
+    rows["covered"] = [counts[each.chip, each.coverage] >= ROWS_FOR_EVIDENCE for each in every]
     entry = {"timing": fitted.family, "chips": fitted.chips, "measured": measured, "draws": draws}
     return entry | {"errors": accuracy.errors_by_family(rows)}, rows
 
@@ -87,7 +88,6 @@ def _described(kernel: Timed) -> dict[str, Any]:
         "arch": plan.chip.arch,
         "op": plan.op.name.partition("(")[0],
         "family": kernel.family,
-        "coverage": kernel.coverage,
         "problem": f"{plan.op} {plan.l2_state if isinstance(plan.l2_state, str) else 'in_model'}",
         "tiling": holdout.scrambled(str(plan.tiling)),
         "measured_us": kernel.measured_us,
@@ -135,12 +135,12 @@ def main() -> None:
         fitted[str(arch)] = entry
         parts.append(rows)
     rows = pd.concat(parts).sort_index()
+    rows = rows.assign(locked=rows.part == holdout.LOCKED).rename(columns={"part": "fold"})
     fitted["intervals"] = accuracy.intervals(rows)
     write_atomic(catalog.DATA / "fitted.json", json.dumps(fitted, indent=1) + "\n")
-    rows, tuned = accuracy.with_intervals(rows, fitted), _against_tuned(fitted)
-    rows = rows.assign(locked=rows.part == holdout.LOCKED).rename(columns={"part": "fold"})
+    rows, tuned = accuracy.with_intervals(rows, fitted["intervals"]), _against_tuned(fitted)
     folder = datasets.path("kernels_tiled").parent
-    write_atomic(folder / "cross_validation.csv", rows.drop(columns=["shape", "coverage"]).round(2).to_csv(index=False))
+    write_atomic(folder / "cross_validation.csv", rows.drop(columns="shape").round(2).to_csv(index=False))
     write_atomic(folder / "tuned_predictions.csv", tuned.round(2).to_csv(index=False))
     print(accuracy.report())
 
