@@ -125,7 +125,7 @@ def test_calibration_recovers_a_planted_bandwidth(tmp_path):
 
 
 def test_methods_says_how_much_of_a_model_has_no_kernel():
-    plan = tk.solve(tk.trace(lambda x: np.exp(x).cumsum(0), tk.Tensor((64, 64), "float32")), "910B1")
+    plan = tk.solve(tk.trace(lambda x: np.exp(x).cumprod(0), tk.Tensor((64, 64), "float32")), "910B1")
     (kernel,) = plan.kernels.values()
     assert f"make up to {1 - kernel.time_us / plan.time_us:.1%} of a time" in tk.methods(plan)
 

@@ -64,12 +64,15 @@ def fit(
     kernels: Kernels,
     start: Mapping[str, float],
     weights: np.ndarray | None = None,
-    by_chip: bool = False,
+    pooled: bool = False,
     guess: Fitted | None = None,
     jitter: np.random.Generator | None = None,
 ) -> Fitted:
-    """`jitter` moves the starts at random by their own uncertainty, for one draw of what the timings leave open."""
-    problem = _Problem(kernels, start, np.ones(len(kernels)) if weights is None else weights, by_chip)
+    """A `pooled` fit is of a whole architecture: its chips may differ, and few rows fit few parameters.
+
+    `jitter` moves the starts at random by their own uncertainty, for one draw of what the timings leave open.
+    """
+    problem = _Problem(kernels, start, np.ones(len(kernels)) if weights is None else weights, pooled)
     if jitter is not None:
         problem.centre = np.clip(
             problem.centre + problem.prior / 2 * jitter.normal(size=len(problem.prior)), *problem.box
@@ -87,14 +90,14 @@ def fit(
 class _Problem:
     """A point has each free parameter as a share of its range, then each chip's offsets from some of those."""
 
-    def __init__(self, kernels: Kernels, start: Mapping[str, float], weights: np.ndarray, by_chip: bool) -> None:
+    def __init__(self, kernels: Kernels, start: Mapping[str, float], weights: np.ndarray, pooled: bool) -> None:
         self._kernels, self._start, self.leniency = kernels, start, _LENIENCIES[-1]
         self._loading = np.flatnonzero([bool(each.load_us) for each in kernels])
         times = np.array([(each.measured_us, each.load_us or 1) for each in kernels]).T
         self._measured = np.log(self._observed(times))
         noise = np.array([(_NOISE[each.tiled], _NOISE[False]) for each in kernels]).T
         self._noise = self._observed(noise)
-        loosely_tuned = [not each.tiled and "matmul" not in each.family for each in kernels]
+        loosely_tuned = [pooled and not each.tiled and "matmul" not in each.family for each in kernels]
         self._slack = self._observed(np.array([np.where(loosely_tuned, _SLACK, 1)] * 2))
         # Rows of one problem share their harness and its quirks, so together they count as the root of their number.
         problems = [(str(each.case.op), each.chip) for each in kernels]
@@ -102,11 +105,12 @@ class _Problem:
         self._weight = self._observed(np.array([weights * [alike[each] ** -0.5 for each in problems]] * 2))
         counts = Counter(each.chip for each, weight in zip(kernels, weights) if weight)
         chips = sorted(
-            chip for chip, count in counts.items() if by_chip and len(counts) > 1 and count >= _ROWS_OF_A_CHIP
+            chip for chip, count in counts.items() if pooled and len(counts) > 1 and count >= _ROWS_OF_A_CHIP
         )
         self._choose(list(bounds()), [])
         influence = (self._log_slopes(self.centre) ** 2).T @ self._weight
-        kept = np.sort(np.argsort(-influence, kind="stable")[: max(1, counts.total() // ROWS_FOR_A_PARAMETER)])
+        most = max(1, counts.total() // ROWS_FOR_A_PARAMETER) if pooled else len(influence)
+        kept = np.sort(np.argsort(-influence, kind="stable")[:most])
         self._choose([self._names[number] for number in kept if influence[number]], chips)
 
     def _choose(self, names: Sequence[str], chips: Sequence[str]) -> None:

@@ -184,11 +184,11 @@ def _changes_nothing(cells: Cells, name: str, text: str) -> bool:
 def _in_model(op: Op, chip: Chip) -> dict[str, float]:
     """An earlier kernel may have left an activation in L2, so half of what fits counts as there. Weights do not.
 
-    It fits if it outlasts this kernel's bytes, and as many again of the kernel that made it.
+    It fits if it outlasts this kernel's bytes, those of the kernel that made it, and those of one between.
     """
     kernel = kernels(op, chip)[0]
     tensors, figures = kernel.tensors.values(), setting_for(chip).values(kernel)
-    share = 0.5 * (1 - value(overflow(2 * sum(each.bytes for each in tensors if each.role != "workspace")), figures))
+    share = 0.5 * (1 - value(overflow(3 * sum(each.bytes for each in tensors if each.role != "workspace")), figures))
     return {each.name: share for each in tensors if each.role == "input" and each.name not in _WEIGHTS}
 
 

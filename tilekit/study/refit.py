@@ -51,7 +51,7 @@ def _refit(
     shipped = Fitted(known["timing"], known["chips"])  # which pick the tilings that are fitted, and no more
     taken, weights = labels[labels.fitted], holdout.weights(table[labels.fitted], labels[labels.fitted])
     kernels = Kernels(_solved(table[labels.fitted].to_dict("records"), start, shipped))
-    fitted = fit(kernels, start, weights, by_chip=True)
+    fitted = fit(kernels, start, weights, pooled=True)
     every = Kernels(_solved(table.to_dict("records"), start, fitted))
     rows = pd.DataFrame(map(_described, every), table.index)
     rows = pd.concat([table.id, labels, rows], axis=1).assign(predicted_us=rows.shipped_us, source_out_us=np.nan)
@@ -62,7 +62,7 @@ def _refit(
     ):
         for group in groups:
             kept, own = weights * (taken[label] != group).to_numpy(), (labels[label] == group).to_numpy()
-            without = fit(kernels, start, kept, by_chip=True) if kept.any() else Fitted({}, {})
+            without = fit(kernels, start, kept, pooled=True) if kept.any() else Fitted({}, {})
             rows.loc[own, column] = predicted_us(every, start, without)[own]
     rng, draws = np.random.default_rng(0), []
     for _ in tqdm(range(DRAWS), desc="draw"):
