@@ -14,6 +14,7 @@ plan = tk.solve(tk.ops.matmul(100, 100, 100, "float16"), "910B1")
 assert (tk.execute(plan, a, a).c == a @ a).all() and tk.simulate(plan).time_us > 0
 assert tk.load(plan.save("plan.json")) == plan and tk.dashboard().plan is not None
 assert tk.datasets.workloads("gpt2") and tk.datasets.path("kernels_tiled").is_file() and len(vendor.compare(1)) == 1
+assert tk.solve(tk.llm("gpt2", tokens=1, context=64), "910B2").kernels
 
 registry = ascendc.OpTilingRegistry()
 assert registry.LoadTilingLibrary(ascendc.EXAMPLES / "add_custom_cpp")

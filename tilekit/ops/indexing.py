@@ -108,8 +108,8 @@ def _describe_gather(
             held = k.copy(x[(rows, Span.of(length), *after)], "UB", copies=buffers)
             return common.store(k, np.take_along_axis(held, wanted, 1), target, name="gather", copies=buffers)  # type: ignore[call-overload, arg-type]
         result = k.vector(0, k.buffer("y_ub", "UB", target.spans, dtype, copies=buffers), name="start")
-        given = wanted.astype("int32")
-        position = k.vector(np.where(given < 0, given + length, given), "int32", name="from_start")
+        signed: Any = wanted.astype("int32")
+        position = k.vector(np.where(signed < 0, signed + length, signed), "int32", name="from_start")
         with k.loop(length, tile_cols) as cols:
             held, near = k.copy(x[(rows, cols, *after)], "UB", copies=buffers), position - cols.start
             inside = near.clip(0, cols.size - 1)

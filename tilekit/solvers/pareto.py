@@ -38,28 +38,6 @@ def pareto(
 
     The pass starts at the chip's capacity. Each plan answers for every size from its own peak up to its budget,
     so the next budget is just below that peak. No step of more than the search's gap is missed.
-
-    Parameters
-    ----------
-    op : Op
-    chip : Chip, name or path
-    memory : {"L1", "L0A", "L0B", "L0C", "BT", "UB"}
-    fix, l2_state
-        As for `solve`.
-    objective : {"time", "traffic"}
-
-    Returns
-    -------
-    xarray.Dataset
-        Over ``size_bytes``, the memory that each plan uses: ``time_us``, ``gm_bytes``, ``gap`` and ``tiling``.
-        ``compulsory_bytes`` is the floor on traffic: every input read and every output written once.
-
-    Examples
-    --------
-    >>> import tilekit as tk
-    >>> front = tk.pareto(tk.ops.softmax((256, 1000), "float16"), "910B1", "UB", objective="traffic")
-    >>> (front.gm_bytes / front.compulsory_bytes).values[[0, -1]].round(1).tolist()
-    [1.5, 1.0]
     """
     import xarray as xr
 
