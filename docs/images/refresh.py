@@ -1,7 +1,8 @@
 """Draw the manual's figures again. It needs Chromium.
 
 Run: python docs/images/refresh.py
-dashboard.png is voila_tiling.png from: TILEKIT_SCREENSHOTS=FOLDER pytest -m browser
+dashboard.png and model_dashboard.png are voila_tiling.png and model.png from:
+TILEKIT_SCREENSHOTS=FOLDER pytest -m browser
 """
 
 from pathlib import Path
@@ -21,7 +22,7 @@ if __name__ == "__main__":
     )
     held_out = pd.read_csv(tk.datasets.path("cross_validation"), index_col="id")
     figures = {
-        "accuracy": tk.plot.accuracy(held_out.to_xarray(), color="table"),
+        "accuracy": tk.plot.accuracy(held_out[held_out.locked].to_xarray(), color="kind"),
         "graph": tk.plot.graph(plan),
         "timeline": tk.plot.timeline(plan),
         "heatmap": tk.plot.heatmap(tk.explore(op, "910B1", fix=fix, base_m=sizes, base_n=sizes)),

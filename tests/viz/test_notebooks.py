@@ -16,8 +16,9 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 CHANGED = {
     "01_quickstart": "CHIP = '910B3'; M = N = K = 1024; ROWS, COLUMNS = 77, 5001",
     "02_whole_models": "CHIP = '310P3'; MODEL = 'gpt2'; PROMPT = CONTEXT = 100; BATCHES = [1, 3]; HBM_SHARES = [1]",
-    "03_memory_and_speed": "CHIP = '310P3'; M, N, K = 100, 700, 300; TILE = 16, 1024; SORTED = 10, 3000",
+    "03_memory_and_speed": "CHIP = '910B4'; M, N, K = 100, 700, 300; TILE = 16, 1024; SORTED = 10, 3000",
     "04_paper_figures": "CHIP = '910B4'; HEADS, KV_HEADS, HEAD_DIM = 14, 2, 64; CONTEXTS = [100, 300]",
+    "05_accuracy": "CHIP = '310B1'; M, N, K = 16, 1000, 300",
     "06_solvers": "CHIP = '950PR'; MODEL = 'qwen2.5-0.5b'; M, N, K = 16, 4096, 512",
     "08_own_kernels": "CHIP = '950PR'; ROWS, COLUMNS = 77, 1001; M, N, K = 50, 70, 300",
     "07_mlir_and_fusion": "CHIP = '910B3'; HEADS, HEAD_DIM = 3, 40; LENGTHS = [1000, 3000]",
@@ -39,6 +40,11 @@ assert (ours.diff("tmp_bytes").fillna(0) <= 1e-9).all() and (ours <= theirs + 1e
 assert by_context.feasible.all() and (by_context.time_us.diff("context") > 0).all() and by_ub.feasible.any("ub").all()
 assert all((FOLDER / f"{name}.{kind}").stat().st_size for name in figures for kind in (suffix, "csv"))
 """,
+    "05_accuracy": """
+assert (by_kind["tilekit", "median %"] < by_kind["roofline", "median %"]).all()
+median, tail = accuracy.errors(locked)
+assert f"| all | {len(locked)} | {median:.1%} / {tail:.1%} |" in accuracy.report()
+""",
     "06_solvers": """
 assert (found.diff("evaluations") <= 0).all() and (final * [1 + plan.gap for plan in plans["exact"]] >= 1 - 1e-9).all()
 assert len({plan.time_us for plan in few}) == 5 and not rows.slower.any()
@@ -48,7 +54,7 @@ assert tk.simulate(frugal).peak_bytes.sel(memory="L1") < tk.simulate(few[0]).pea
 assert not too_many.ok and listed - shared == too_many.needed["UB"] and error < 1e-2 and differing == 0
 assert triton_errors == [0, 0] if "TRITON_INTERPRET" in os.environ else not has_triton
 """,
-    "07_mlir_and_fusion": "assert error < 1e-5 and (share[['time_us', 'gm_bytes']].diff().dropna() < 0).all().all()",
+    "07_mlir_and_fusion": "assert error < 1e-5 and (share[['time_us', 'hbm_bytes']].diff().dropna() < 0).all().all()",
     "09_commissioning": """
 assert verdict == "succeeds" and failure.shape == (4096,) and remaining is None
 assert results.ok.all() and results.executed.all()
@@ -69,7 +75,7 @@ def assigned(source):
     return {node.id for node in names if isinstance(node.ctx, ast.Store)}
 
 
-@pytest.mark.parametrize("name", sorted(CHANGED))
+@pytest.mark.parametrize("name", NAMES)
 def test_a_notebook_is_fit_for_editing(name):
     notebook = read(name)
     assert "CHIP" in assigned(CHANGED[name]) <= assigned(code_cells(notebook)[0].source)
@@ -83,12 +89,13 @@ def test_a_notebook_is_fit_for_editing(name):
 
 
 @pytest.mark.notebooks
-@pytest.mark.parametrize(("name", "changed"), [(name, False) for name in NAMES] + [(name, True) for name in CHANGED])
+@pytest.mark.parametrize("changed", [False, True], ids=["unchanged", "changed"])
+@pytest.mark.parametrize("name", NAMES)
 def test_a_notebook_runs(name, changed, tmp_path):
     notebook = read(name)
     if changed:
         code_cells(notebook)[0].source += "\n" + CHANGED[name]
-    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS.get(name, "")))
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[name]))
     for file in FOLDER.glob("*.*"):
         shutil.copy(file, tmp_path)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
