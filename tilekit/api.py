@@ -84,9 +84,9 @@ def solve(
     Examples
     --------
     >>> import tilekit as tk
-    >>> plan = tk.solve(tk.ops.softmax((4096, 1000), "float16"), "910B1", budget={"UB": "32 KiB"})
-    >>> plan.tiling["variant"], plan.gap < 0.01
-    ('whole_row', True)
+    >>> plan = tk.solve(tk.ops.softmax((4096, 1000), "float16"), "910B1", budget={"UB": "8 KiB"})
+    >>> plan.tiling["variant"], plan.gap < 0.01  # a whole row does not fit
+    ('online', True)
     """
     setting = setting_for(chip, budget, l2_state)
     if isinstance(op_or_model, Model) and (best is not None or callable(objective)):

@@ -105,3 +105,10 @@ def test_buffers_that_are_live_together_never_overlap(drawn):
 def test_a_budget_above_the_chip_points_to_replace():
     with pytest.raises(tk.TilekitError, match=r"chip\.replace"):
         tk.fit([Buffer("x", "UB", 8, "float32")], "910B1", budget={"UB": "1 MiB"})
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "rms_norm", "layer_norm", "dynamic_quant", "argmax"])
+def test_buffers_gives_copies_to_the_rows_that_stream_in_and_not_to_weights(name):
+    op, fix = getattr(tk.ops, name)((4096, 1000), "float16"), {"variant": "whole_row", "tile_rows": 2, "buffers": 3}
+    copies = {buffer.name: buffer.copies for buffer in tk.solve(op, "910B1", fix=fix).buffers}
+    assert copies["x_ub"] == 3 and copies.get("weight_ub", 1) == 1

@@ -9,6 +9,8 @@ from tilekit.hardware.chip import Chip
 from tilekit.hardware.isa import data_file
 from tilekit.kernel.graph import Kernel
 
+ROWS_FOR_EVIDENCE = 5  # published timings of one op, variant and dtype on one chip
+
 
 def coverage_of(kernel: Kernel) -> str:
     """The op, variant and dtypes of a kernel, as `Chip.measured` lists them."""

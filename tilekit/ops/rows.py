@@ -66,7 +66,7 @@ class RowKernel:
     def load(self, name: str, rows: tuple[Span, ...], cols: Span) -> Tile:
         """An input's tile in UB. Every pass over the row lands in the same buffer."""
         k, source = self.k, common.window(self.inputs[name], self.spans(rows, cols))
-        moves = any(span is own for span in source.spans for own in rows) or k.variant == "online"
+        moves = any(span in rows for span in source.spans) or k.variant == "online"
         if source.view.step[-1] > 1:
             return k.copy(source, "UB", copies=self.buffers)
         if name not in self._landing:

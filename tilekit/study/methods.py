@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilekit import api
+from tilekit.cost.evidence import ROWS_FOR_EVIDENCE
 from tilekit.errors import TilekitError
 from tilekit.hardware import catalog
 
@@ -26,6 +27,11 @@ def error_sentence(arch: object, family: str) -> str:
     """The cross-validated error of one op family on one architecture."""
     if (found := _errors(arch, family)) is None:
         return _unmeasured(arch, [family])
+    if found["kernels"] < ROWS_FOR_EVIDENCE:
+        return (
+            f"For {family} on architecture {arch}, the published on-device timings are too few for an error figure: "
+            f"{found['kernels']}, typically missed by {found['median']:.0%}."
+        )
     return (
         f"For {family} on architecture {arch}, in cross-validation that holds out whole shapes, the error against "
         f"{found['kernels']} published on-device timings has a median of {found['median']:.1%} and a 90th percentile "
@@ -66,8 +72,8 @@ def methods(result: Any) -> str:
     Examples
     --------
     >>> import tilekit as tk
-    >>> print(tk.methods(tk.solve(tk.ops.log_softmax((64, 1000), "float16"), "910B1")))
-    Times are predictions of tilekit ... No published measurement covers log_softmax on architecture 2201, ...
+    >>> print(tk.methods(tk.solve(tk.ops.matmul(64, 64, 64, "float16"), "910B3")))
+    Times are predictions of tilekit ... For matmul on architecture 2201, in cross-validation ...
     """
     if not hasattr(result, "attrs"):
         result = api.simulate(result).assign(gap=result.gap)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from tilekit.cost.evidence import ROWS_FOR_EVIDENCE
 from tilekit.errors import TilekitError
 from tilekit.files import write_atomic
 from tilekit.hardware import catalog
@@ -23,7 +24,6 @@ from tilekit.study.validate import roofline_us
 
 BEST_KNOWN = 2201  # the architecture with the most timings, from which the others borrow
 DRAWS = 20  # of the parameters, each fitted to the shapes weighed at random
-ROWS_FOR_EVIDENCE = 5  # of one op, variant and dtype on one chip
 Rows = Sequence[Mapping[str, Any]]
 
 
