@@ -102,7 +102,7 @@ def test_a_long_timeline_is_binned_and_keeps_its_busy_time():
 
 
 def test_a_curve_marks_the_capacity_and_what_is_extrapolated(tmp_path):
-    op = tk.ops.gelu((64, 500), "float16")
+    op = tk.ops.gelu((64, 500), "float32")
     result = tk.sweep(lambda chip, ub: tk.solve(op, chip, budget={"UB": ub}), chip=["910B2", "310B1"], ub=[8192, 16384])
     figure = tk.plot.curve(result, x="ub", y="time_us", color="chip")
     assert [trace.name for trace in figure.data[:2]] == ["910B2", "310B1 (extrapolated)"]

@@ -22,6 +22,8 @@ def coverage_of(kernel: Kernel) -> str:
 
 def evidence_for(kernel: Kernel, chip: Chip) -> str:
     """ "measured" if timings on this chip cover the op, variant and dtypes; "family" if those of a sibling do."""
+    if not kernel.family:  # the timings of one formula or user's op say nothing of another
+        return "extrapolated"
     covered = coverage_of(kernel)
     return "measured" if covered in chip.measured else "family" if covered in chip.family_measured else "extrapolated"
 

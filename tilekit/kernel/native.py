@@ -1,6 +1,6 @@
-"""The three inner loops of the search, compiled once by LLVM: a tape of array operations, and two in (max, +).
+"""The inner loops of the search, compiled once by LLVM: a tape of array operations, and a trace in (max, +).
 
-None of them knows a kernel. What they run is data, so nothing is compiled for each op or shape.
+Neither knows a kernel. What they run is data, so nothing is compiled for each op or shape.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 WIDTH = 8  # numbers in one vector
+TICKS_PER_US = 2.0**30  # delays are rounded up to this binary grid, on which sums are exact in any order
 BLOCK = 64  # rows that the tape works on at a time, so that its registers stay in cache
 
 # Floats hold whole numbers exactly up to 2**53, and divide several times faster than integers.
@@ -37,7 +38,7 @@ _VECTOR_OPS = {
 TAPE_OPS = {name: number for number, name in enumerate((*_VECTOR_OPS, "number", "load", "store", "sum"))}
 
 
-def _loop(name: str, count: str, step: int, body: str, then: str) -> str:
+def _loop(name: str, count: str, step: int | str, body: str, then: str) -> str:
     """A loop of `name`.i from 0 to `count`, which runs at least once."""
     return f"""
     br label %{name}
@@ -136,7 +137,9 @@ def _relax() -> str:
     step = (
         _fields("%step.i", ("r", "a", "d", "b"))
         + _read("delay", "double", "%delays", "%d")
-        + _spread("added", "%delay")
+        + f"%scaled = fmul double %delay, {TICKS_PER_US}\n%ticks = call double @llvm.ceil.f64(double %scaled)\n"
+        + f"%rounded = fdiv double %ticks, {TICKS_PER_US}\n"
+        + _spread("added", "%rounded")
     )
     for name in "rab":
         step += f"%{name}.row = mul i64 %{name}, %width\n"
@@ -164,12 +167,32 @@ def _product() -> str:
     return f"define void @product({arguments}) {{{_loop('row', '%rows', 1, row, 'exit')}\nexit:\nret void\n}}"
 
 
+def _trace() -> str:
+    """Records are (address, size, words that follow): steps for `_relax` and their delays, or a matrix and -pitch."""
+    record = _fields("%record.i", ("where", "length", "words")) + "%held = inttoptr i64 %where to ptr"
+    record += """
+    %skip = add i64 %words, 3
+    %is_matrix = icmp slt i64 %length, 0
+    br i1 %is_matrix, label %matrix, label %steps
+    steps:
+    %delays = getelementptr i64, ptr %instruction, i64 3
+    call void @relax(ptr %held, i64 %length, ptr %delays, ptr %states, i64 %width)
+    br label %done
+    matrix:
+    %pitch = sub i64 0, %length
+    call void @product(ptr %held, i64 %rows, i64 %pitch, ptr %states, ptr %spare, i64 %width)
+    %cells = mul i64 %rows, %width"""
+    moved = _read("x", "V", "%spare", "%cell.i") + _write("x", "V", "%states", "%cell.i")
+    record += _loop("cell", "%cells", WIDTH, moved, "done") + "\ndone:"
+    arguments = "ptr %code, i64 %size, ptr %states, ptr %spare, i64 %rows, i64 %width"
+    return f"define void @trace({arguments}) {{{_loop('record', '%size', '%skip', record, 'exit')}\nexit:\nret void\n}}"
+
+
 class Native(NamedTuple):
     """The compiled loops, whose arguments are addresses and counts. The engine owns their code."""
 
     tape: Any
-    relax: Any
-    product: Any
+    trace: Any
     engine: Any
 
 
@@ -178,7 +201,8 @@ def native() -> Native:
     """The loops, compiled for this processor on first use."""
     import llvmlite.binding as llvm
 
-    text = "\n".join(["declare V @llvm.floor.v8f64(V)", "declare V @llvm.ceil.v8f64(V)", _tape(), _relax(), _product()])
+    used = ("V @llvm.floor.v8f64(V)", "V @llvm.ceil.v8f64(V)", "double @llvm.ceil.f64(double)")
+    text = "\n".join([*(f"declare {each}" for each in used), _tape(), _relax(), _product(), _trace()])
     text = re.sub(r"ALL\((.*?)\)", lambda m: f"splat ({'double' if '.' in m[1] else 'i64'} {m[1]})", text)
     for short, kind in (("V", "double"), ("MASK", "i1"), ("BITS", "i64")):
         text = re.sub(rf"(?<![%\w]){short}\b", f"<{WIDTH} x {kind}>", text)
@@ -189,12 +213,9 @@ def native() -> Native:
     )
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
     engine.finalize_object()
-    arity = {"tape": 7, "relax": 5, "product": 6}
-    loops = (
-        ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * count)(engine.get_function_address(name))
-        for name, count in arity.items()
-    )
-    return Native(*loops, engine=engine)  # type: ignore[misc]
+    tape = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 7)(engine.get_function_address("tape"))
+    trace = ctypes.PYFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 5)(engine.get_function_address("trace"))
+    return Native(tape, trace, engine)
 
 
 def address(array: np.ndarray) -> int:

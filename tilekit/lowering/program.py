@@ -16,11 +16,13 @@ from tilekit.kernel.expr import Term, joint_function, names_in, value
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import CORE, Loop, Stage, name_of
 from tilekit.lowering import swizzle
-from tilekit.lowering.dealing import job_kinds, kind_variables, ragged_tiles
+from tilekit.lowering.dealing import ragged_tiles
 from tilekit.lowering.hoist import reuse
+from tilekit.lowering.turns import Kind, Turns, turns_for
 
 Skipped = frozenset[str]
 Values = dict[str, Any]
+_NONE: Skipped = frozenset()
 AGE = "lookahead.age"  # how many fills back the late part of a loop finds its tiles
 
 
@@ -52,13 +54,25 @@ class Part(NamedTuple):
     age: int = 0
 
 
-class Kind(NamedTuple):
-    """Jobs of one size: their variables, the trips of each dealt loop that they cover, and how many each core gets."""
+Runs = tuple[tuple[int, tuple[Part, ...]], ...]
 
-    values: Values
-    trips: tuple[range, ...]
-    first_core: int
-    per_core: np.ndarray
+
+@functools.lru_cache(4096)
+def _runs(body: Body, extent: int, step: int, lag: int, skipped: Skipped, after_first: Skipped) -> Runs:
+    full, tail = divmod(max(0, extent), step)
+    trips, later = full + (tail > 0), skipped | after_first
+    cuts = {0, full, trips, min(1, trips) if later != skipped else 0}
+    if trips:
+        cuts |= {cut + lag for cut in cuts} | set(range(trips, trips + lag))
+    found = []
+    for start, end in itertools.pairwise(sorted(cuts)):
+        parts = []
+        for part, trip in ((body, start), (body.late, start - lag)):
+            if part is not None and 0 <= trip < trips:
+                age = min(start, trips - 1) - trip
+                parts.append(Part(part, trip, step if trip < full else tail, later if trip else skipped, age))
+        found.append((end - start, tuple(parts)))
+    return tuple(found)
 
 
 def bodies(kernel: Kernel) -> list[Body]:
@@ -112,25 +126,19 @@ class Program:
 
     def skipped_in(self, loop: str) -> Skipped:
         """The stages that run on the first trip of a loop only."""
-        return self._skipped.get(loop, frozenset())
+        return self._skipped.get(loop, _NONE)
 
     @functools.cached_property
-    def kinds(self) -> list[Kind]:
+    def turns(self) -> Turns:
+        """Which jobs each core gets."""
+        cuts = [value(term, self.values) for loop in self.phase.dealt for term in (loop.extent, loop.step)]
+        dealer = self.kernel.derived(turns_for, self.number)
+        return dealer(value(self.phase.cores, self.values), self.after_first_job != self.in_first_job, *cuts)
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
         """The kinds of job, in the order in which they are dealt."""
-        loops = self.phase.dealt
-        cuts = np.array([[value(term, self.values)] for loop in loops for term in (loop.extent, loop.step)], float)
-        kinds = job_kinds(self.kernel, self.number, cuts)
-        places, trips, jobs = (array[..., 0].T.astype(int).tolist() for array in kinds[:3])
-        names = list(map(name_of, kind_variables(self.kernel, self.number)))
-        cores = np.arange(min(value(self.phase.cores, self.values), sum(jobs)))
-        found, start = [], 0
-        for place, lengths, count in zip(places, trips, jobs):
-            if count:
-                covered = tuple(range(first, first + length) for first, length in zip(place[len(loops) :], lengths))
-                per_core = count // len(cores) + ((cores - start) % len(cores) < count % len(cores))
-                found.append(Kind(dict(zip(names, place)), covered, start, per_core))
-                start = (start + count) % len(cores)
-        return found
+        return self.turns.kinds
 
     @property
     def cores(self) -> int:
@@ -174,26 +182,13 @@ class Program:
             place = swizzle.job_at(number, list(map(len, kind.trips)), self.phase.banded, band, diagonal)
             yield turn, kind, [trips[trip] for trips, trip in zip(kind.trips, place)]
 
-    def runs(self, body: Body, skipped: Skipped) -> list[tuple[int, tuple[Part, ...]]]:
+    def runs(self, body: Body, skipped: Skipped) -> Runs:
         """A loop as runs of like rounds: how many, and what each round holds. `enter` sets a part's variables."""
-        loop = body.loop
+        loop, values = body.loop, self.values
         assert loop is not None
-        step = value(loop.step, self.values)
-        full, tail = divmod(max(0, value(loop.extent, self.values)), step)
-        trips, later = full + (tail > 0), skipped | self.skipped_in(loop.name)
-        cuts, lag = {0, full, trips, min(1, trips) if later != skipped else 0}, 0
-        if body.late is not None and trips:
-            lag = value(loop.lookahead, self.values)
-            cuts |= {cut + lag for cut in cuts} | set(range(trips, trips + lag))
-        found = []
-        for start, end in itertools.pairwise(sorted(cuts)):
-            parts = []
-            for part, trip in ((body, start), (body.late, start - lag)):
-                if part is not None and 0 <= trip < trips:
-                    age = min(start, trips - 1) - trip
-                    parts.append(Part(part, trip, step if trip < full else tail, later if trip else skipped, age))
-            found.append((end - start, tuple(parts)))
-        return found
+        lag = 0 if body.late is None else value(loop.lookahead, values)
+        extent, step = value(loop.extent, values), value(loop.step, values)
+        return _runs(body, extent, step, lag, skipped, self._skipped.get(loop.name, _NONE))
 
     def enter(self, part: Part) -> None:
         """Set the variables that a part's sizes and slots depend on."""

@@ -70,7 +70,7 @@ def declare(k: Builder, shape: Shape) -> Tiling:
     single_k, share_k = _cuts_of_k(k, shape)
     single_m, single_n = _blocks(k, shape, schedule > 0, ceildiv(shape.k, share_k))
     base_m, base_n = (_base(k, axis, single, schedule > 0) for axis, single in (("m", single_m), ("n", single_n)))
-    step_m, step_n = _steps(k, (single_m, single_n), (base_m, base_n))
+    step_m, step_n = _steps(k, (single_m, single_n), (base_m, base_n), ceildiv(minimum(single_k, shape.k), shape.block))
     both_ways = maximum(all_of(single_m > base_m * step_m, single_n > base_n * step_n), equal(schedule, 1))
     n_first = k.param("order", (0, 1), labels=("m", "n"), limit=both_ways)
     band, swizzle = _job_order(
@@ -163,14 +163,17 @@ def _base_k(k: Builder, shape: Shape, single_k: Term, base_m: Term, base_n: Term
     return k.param("base_k", options, tried=tried, multiple=shape.block)
 
 
-def _steps(k: Builder, singles: tuple[Term, Term], bases: tuple[Term, Term]) -> tuple[Expr, Expr]:
-    """The search loads several base blocks at once along one axis only, and only if they could not well be one."""
+def _steps(k: Builder, singles: tuple[Term, Term], bases: tuple[Term, Term], fractals_k: Term) -> tuple[Expr, Expr]:
+    """The search loads several base blocks at once along one axis only, and only if they could not well be one.
+
+    L1 must then hold all of K for them.
+    """
     large = maximum(4 * _SUM_BYTES * bases[0] * bases[1] > k.capacity("L0C"), maximum(*bases) >= 256)
     free = maximum(large, *(k.pinned(name) > 0 for name in ("base_m", "base_n", "step_m", "depth_a1", "depth_b1")))
 
     def step(axis: int, searched: Term) -> Expr:
         count = ceildiv(singles[axis], bases[axis])
-        limit = where(searched, MAX_VALUE, 1)
+        limit = where(searched, maximum(1, k.capacity("L1") // (bases[axis] * fractals_k * BLOCK_BYTES)), 1)
         return k.param(f"step_{'mn'[axis]}", _STEPS_MN, tried=lambda step: minimum(step, count), limit=limit)
 
     step_m = step(0, free)

@@ -106,7 +106,9 @@ class Sums:
             if held:
                 alternatives.append((unchanged, furthest))
             else:
-                unchanged = unchanged * loop.one_trip
+                # In a single trip its tile is all of it. Saying so changes no value, but keeps bounds tight.
+                whole = {loop.upper_size: loop.upper} if isinstance(loop.upper_size, Expr) else {}
+                unchanged = substituter(whole)(unchanged) * loop.one_trip
         total: Term = 0
         for condition, partial in alternatives:
             total = where(condition, product(partial), total)

@@ -44,6 +44,12 @@ class Rows:
     def __len__(self) -> int:
         return self.data.shape[1]
 
+    @property
+    def kinds(self) -> int:
+        """The kinds of job that these tilings have in all, once dealt. Bounding takes time for each."""
+        phases = self.dealing.phases if self.dealing else ()
+        return sum(int(phase.counts[self.root].sum()) for phase in phases if phase)
+
     def __getitem__(self, chosen: Any) -> Rows:
         if type(chosen) is not np.ndarray or chosen.dtype == bool:
             chosen = np.arange(len(self))[chosen]

@@ -15,7 +15,8 @@ from tilekit.lowering.program import AGE, Part, Program, Skipped, Straight
 from tilekit.sim.estimate import floor_of
 from tilekit.sim.plan import Plan
 from tilekit.sim.results import core_numbers, provenance
-from tilekit.sim.schedule import Parts, Scheduler, on_grid, padded, product
+from tilekit.sim.schedule import Parts, Scheduler
+from tilekit.sim.traces import on_grid, padded
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,35 +30,43 @@ class _Recorder(Scheduler):
 
     def __init__(self, program: Program, cores: np.ndarray) -> None:
         super().__init__(program)
-        self._plain = Scheduler(program)
-        self._wanted = np.unique(self.unit_of_core[cores])
+        self._wanted = np.unique(program.turns.unit_of_core[cores])
         self._number = {stage.name: number for number, stage in enumerate(program.kernel.stages)}
         self._units = np.zeros(0, int)  # of each column in use
         self.events: list[tuple[np.ndarray, ...]] = []
 
-    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: list[int]) -> np.ndarray:
+    def run_jobs(self, count: int, skipped: Skipped, states: np.ndarray, units: np.ndarray) -> np.ndarray:
         self._units = np.intersect1d(units, self._wanted)
         if len(self._units):
-            self.repeat((Part(self.program.job, 0, 0, skipped),), count, padded(states[:, self._units]))
-        return self._plain.run_jobs(count, skipped, states, units)
+            self._repeat((Part(self.program.job, 0, 0, skipped),), count, padded(states[:, self._units]))
+        return super().run_jobs(count, skipped, states, units)
 
-    def repeat(self, parts: Parts, count: int, states: np.ndarray) -> np.ndarray:
+    def _repeat(self, parts: Parts, count: int, states: np.ndarray) -> np.ndarray:
         units, width = self._units, len(self._units)
         states = states[:, :width]
-        for matrix in self._plain.powers(parts, (count - 1).bit_length())[: (count - 1).bit_length()]:
+        for bit in range((count - 1).bit_length()):
             earlier = states[:, : count * width - states.shape[1]]
-            states = np.concatenate([states, product(matrix, padded(earlier))[:, : earlier.shape[1]]], axis=1)
-        self._units = np.tile(units, count)
-        states = self.advance(parts, padded(states))
+            later = self.algebra.run(self.algebra.power(self.round(parts), bit), padded(earlier))
+            states = np.concatenate([states, later[:, : earlier.shape[1]]], axis=1)
+        self._units, states = np.tile(units, count), padded(states)
+        for part in parts:
+            self.program.enter(part)
+            for item in part.body.items:
+                if isinstance(item, Straight):
+                    self._issue(item, part.skipped, states)
+                    continue
+                for rounds, inner in self.program.runs(item, part.skipped):
+                    states = self._repeat(inner, rounds, states)
         self._units = units
         return padded(states[:, (count - 1) * width : count * width])
 
-    def issue(self, straight: Straight, skipped: Skipped, states: np.ndarray) -> None:
+    def _issue(self, straight: Straight, skipped: Skipped, states: np.ndarray) -> None:
         for stage in straight.stages:
             if stage.name not in skipped:
                 waits = np.array(self.wiring.waits(stage, self.values[AGE]))
                 times = states[waits, : len(self._units)]
-                self.relax(self.wiring.code(stage, (stage,), frozenset(), self.values[AGE]), states)
+                code = self.wiring.code(stage, (stage,), frozenset(), self.values[AGE])
+                self.algebra.run(code.trace(self.values), states)
                 self._record(stage, times, waits[times.argmax(axis=0)], states[waits[0], : len(self._units)].copy())
 
     def _record(self, stage: Stage, times: np.ndarray, cause: np.ndarray, end: np.ndarray) -> None:
@@ -102,7 +111,7 @@ def timeline(plan: Plan, cores: Iterable[int] | None = None) -> xr.Dataset:
         for offset in clock + length * np.arange(program.rounds):
             for unit in chosen:
                 for side, core in enumerate(ids[unit]):
-                    events = by_queue.get((recorder.unit_of_core[unit], side))
+                    events = by_queue.get((program.turns.unit_of_core[unit], side))
                     if events and core in pieces:
                         start, end, *rest = events
                         pieces[core].append([start + offset, end + offset, *rest, np.full(len(start), core)])

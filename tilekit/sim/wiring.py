@@ -7,29 +7,17 @@ buffer, the oldest first, unless only the newest fill is ever waited for.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from tilekit.cost.stages import stage_costs
 from tilekit.kernel.expr import Term, joint_function
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Flag, Queue, Stage
-from tilekit.kernel.native import address
 from tilekit.lowering.lookahead import carried
+from tilekit.sim.traces import NEVER, Code
 
 Signal = tuple[str, str, Queue]  # a buffer, a kind of flag and the queue that sets it
-NEVER = 0  # the row that holds -inf
 _DELAYS = 3  # for each stage: its duration, its latency, and how early it lets go of its operands
-
-
-class Code(NamedTuple):
-    """Some stages in a row, for `native.relax`."""
-
-    steps: np.ndarray
-    address: int
-    size: int
-    delays: Callable[[Mapping[str, Any]], tuple[float, ...]]
 
 
 def slot_counts(kernel: Kernel, phase: int) -> Callable[[Mapping[str, Any]], tuple[int, ...]]:
@@ -63,7 +51,7 @@ class Wiring:
                 self._signals[flag_signal(flag)] = range(len(self.causes), len(self.causes) + slots)
                 self.causes += [{"ready": "data", "free": "slot"}.get(flag.kind, "block") + f":{flag.buffer}"] * slots
         self.rows = len(self.causes)
-        self._codes: dict[tuple[Any, ...], Code | None] = {}
+        self._codes: dict[tuple[Any, ...], Code] = {}
 
     def _row(self, stage: Stage, flag: Flag, age: int, waiting: bool) -> int:
         """The row of the slot that a stage uses. A fresh one waits for the oldest, which then becomes the newest."""
@@ -78,17 +66,16 @@ class Wiring:
         flags = (self._row(stage, flag, age, True) for flag in stage.waits if flag_signal(flag) in self._signals)
         return [row for row in dict.fromkeys([self.queues[stage.queue], issuer, *flags]) if row != NEVER]
 
-    def code(self, owner: Any, stages: tuple[Stage, ...], skipped: frozenset[str], age: int) -> Code | None:
-        """The steps of these stages, or None if all are skipped. `owner` stands for them in the cache."""
+    def code(self, owner: Any, stages: tuple[Stage, ...], skipped: frozenset[str], age: int) -> Code:
+        """The steps of those of these stages that run. `owner` stands for them in the cache."""
         key = (owner, skipped, age)
         if key not in self._codes:
             running = tuple(stage for stage in stages if stage.name not in skipped)
             steps = [
                 step for number, stage in enumerate(running) for step in self._steps(stage, 1 + _DELAYS * number, age)
             ]
-            array = np.array(steps, np.int64)
-            made = Code(array, address(array), array.size, self._kernel.derived(_delays, running)) if steps else None
-            self._codes[key] = made
+            delays = self._kernel.derived(_delays, running)
+            self._codes[key] = Code(steps, delays, 1 + _DELAYS * len(running))
         return self._codes[key]
 
     def _steps(self, stage: Stage, duration: int, age: int) -> list[tuple[int, int, int, int]]:

@@ -9,6 +9,7 @@ The points of a grid are searched together, each against its own best.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -22,12 +23,15 @@ from tilekit.solvers.tally import Tally, dealt_rows
 TOLERANCE = 0.01  # a large search stops once it has proven this gap
 TOLERANCE_OF_A_GRID = 0.04
 SMALL_SPACE = 2_000  # tilings; a search that seems to have no more goes on until the gap is 0
-SMALL_WORK = 8_000  # of scheduling, after which it stops at `TOLERANCE` after all
+SMALL_WORK = 20_000  # of scheduling, after which it stops at `TOLERANCE` after all
 WIDE_GAP = 0.045
-LIMITS, LIMITS_WHILE_WIDE = (20_000, 300), (120_000, 8_000)  # for each point: rows bounded, and work of scheduling
+# For each point: the work of bounding, which is some six for a row, and of scheduling, some sixty for a tiling.
+LIMITS, LIMITS_WHILE_WIDE = (100_000, 800), (2_500_000, 200_000)
+_GIVING_UP = 20_000_000  # of bounding, if nothing that fits has been found by then
+_WORK_OF_A_ROW = 3  # beside 1 for each of its kinds of job
 _LEAST_SCHEDULED = 12  # while the gap is wide, however much work each is
 _FIRST_WIDTH, _MAX_WIDTH = 192, 8192  # rows that one depth grows to in a round, for each point
-_FIRST_WIDTH_OF_GRID = 48
+_FIRST_WIDTH_OF_GRID = 8
 _GROWTH = 5  # of the width, each round
 _ROWS_OF_A_CALL = 256  # whose bounds cost about as much as asking for any
 _NEAR = 0.25  # while the best is further than this above the least bound, only the better half of the range is searched
@@ -45,6 +49,7 @@ class _Tree:
         self._branching: dict[int, float] = {}
         rows = dealt_rows(space, roots)
         self._roots, self._points = len(rows), len(tally.to_beat)
+        self._surprise = np.ones(len(rows))  # for each root, the least time over its bound among those scheduled
         self._keep(rows, space.dealing_depth)
 
     def lowest(self) -> np.ndarray:
@@ -76,7 +81,7 @@ class _Tree:
             rows = rows[space.bounds(rows, [tally.within.bound(space)])[0] <= tally.within.cost + 0.5]
         if not len(rows):
             return
-        self.bounded += len(rows)
+        self.bounded += _WORK_OF_A_ROW * len(rows) + rows.kinds
         slack = space.kernel.derived(estimate).pressure_us if tally.objective == "time" else 0
         scores = space.bounds(rows, [tally.bound(space), slack])
         scores = np.array([scores[0], scores[0] + scores[1] * 1e-3, scores[0] + scores[1]])
@@ -97,32 +102,39 @@ class _Tree:
         if len(kept):
             self.open[depth] = (rows, scores) if len(kept) == len(rows) else (rows[kept], scores[:, kept])
 
-    def dive(self, width: int, schedules: int, tolerance: float, below: np.ndarray) -> None:
+    def descend(self, width: int, tolerance: float, below: np.ndarray) -> None:
         """Rows whose bounds are not `below` their point's figure wait, though they might beat its best."""
-        bottom = len(self.space.free)
-        for depth in range(bottom + 1):
-            if depth not in self.open:
-                continue
-            rows, scores = self.open[depth]
-            keep = np.ones(len(rows), dtype=bool)
-            if depth < bottom:
+        for depth in range(len(self.space.free)):
+            if depth in self.open:
+                rows, scores = self.open[depth]
                 count = max(1, int(width / self._children_each(depth)))
-                chosen = self._most_hopeful(rows, scores[0], scores[1], count, tolerance, below)
-            else:  # where bounds are loose, the tilings with the most slack are often the fastest
-                orders = (self._most_hopeful(rows, scores[0], order, schedules // 2, tolerance) for order in scores[1:])
-                chosen = np.array(list(dict.fromkeys(np.concatenate(list(orders)).tolist())), int)
-            if not len(chosen):
-                continue
-            if depth < bottom:
-                keep[chosen] = False
-                self._keep(self._grow(rows[chosen], depth), depth + 1)
-            else:
-                points = self._point_of(rows)
-                for row, tiling in zip(chosen, self.tally.scorer(self.space, rows[chosen])):
-                    if scores[0, row] * (1 + tolerance + _ROUNDING) < self.tally.to_beat[points[row]]:
-                        self.tally.score(self.space, *tiling, points[row])
-                        keep[row] = False
-            self._store(depth, rows, scores, keep)
+                if len(chosen := self._most_hopeful(rows, scores[0], scores[1], count, tolerance, below)):
+                    keep = np.ones(len(rows), dtype=bool)
+                    keep[chosen] = False
+                    self._keep(self._grow(rows[chosen], depth), depth + 1)
+                    self._store(depth, rows, scores, keep)
+
+    def schedule(self, count: int, tolerance: float, may_work: float) -> None:
+        """Score whole tilings: half for their bounds, and half for the slack that makes a loose bound come true."""
+        bottom, tally = len(self.space.free), self.tally
+        if bottom not in self.open:
+            return
+        rows, scores = self.open[bottom]
+        keep, points = np.ones(len(rows), dtype=bool), self._point_of(rows)
+        orders = scores[1], scores[2] * self._surprise[rows.root]
+        each = [self._most_hopeful(rows, scores[0], order, count // 2, tolerance).tolist() for order in orders]
+        chosen = np.array(list(dict.fromkeys(itertools.chain(*zip(*each)))), int)
+        for row, tiling in zip(chosen, tally.scorer(self.space, rows[chosen])):
+            if tally.work >= may_work:
+                break
+            if scores[0, row] * (1 + tolerance + _ROUNDING) < tally.to_beat[points[row]]:
+                over, root = (
+                    tally.score(self.space, *tiling, points[row]) / max(scores[0, row], _ROUNDING),
+                    rows.root[row],
+                )
+                self._surprise[root] = over if self._surprise[root] == 1 else min(over, self._surprise[root])
+                keep[row] = False
+        self._store(bottom, rows, scores, keep)
 
     def _most_hopeful(
         self,
@@ -154,22 +166,29 @@ def exact(spaces: Sequence[Space], tally: Tally, roots: Sequence[Rows | None] = 
     trees = []
     for space, rows in zip(spaces, roots or [None] * len(spaces)):
         trees.append(_Tree(space, tally, rows))
-        trees[-1].dive(width, schedules, TOLERANCE, np.full(points, math.inf))
+        trees[-1].descend(width, TOLERANCE, np.full(points, math.inf))
+        trees[-1].schedule(schedules, TOLERANCE, math.inf)
+    progress = -1
     while True:
         small = sum(tree.size for tree in trees) <= SMALL_SPACE and tally.work < SMALL_WORK * tally.keep * points
         tolerance = 0 if small else (TOLERANCE if points == 1 else TOLERANCE_OF_A_GRID) * (1 - 1e-6)
         lowest = np.min([np.full(points, math.inf), *(tree.lowest() for tree in trees)], axis=0)
-        if (lowest * (1 + tolerance + _ROUNDING) >= tally.to_beat).all():
+        bounded = sum(tree.bounded for tree in trees)
+        if (lowest * (1 + tolerance + _ROUNDING) >= tally.to_beat).all() or bounded >= _GIVING_UP * points:
             return lowest
         wide = (lowest * (1 + WIDE_GAP) < tally.to_beat).any()
-        may_bound, may_work = LIMITS_WHILE_WIDE if wide else LIMITS
-        bounded = sum(tree.bounded for tree in trees) / points
-        worked = tally.work >= may_work * points * tally.keep and tally.scored >= _LEAST_SCHEDULED * wide
-        spent = bounded >= may_bound or (worked and not small)
-        unanswered = any(not found and bound < math.inf for found, bound in zip(tally.found, lowest))
-        if (spent and not unanswered) or bounded >= 30 * LIMITS_WHILE_WIDE[0]:
+        may_bound, may_work = (float(limit * points) for limit in (LIMITS_WHILE_WIDE if wide else LIMITS))
+        may_work = math.inf if small or tally.scored < _LEAST_SCHEDULED * wide else may_work * tally.keep
+        if any(not found and bound < math.inf for found, bound in zip(tally.found, lowest)):
+            may_bound = may_work = math.inf
+        growing, scheduling = bounded < may_bound, tally.work < may_work
+        # Once a wide search can grow no more, the whole tilings that it has reached may still hold a better one.
+        if not scheduling or not (growing or (wide and tally.scored > progress)):
             return lowest
-        width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 32 * tally.keep)
+        progress = tally.scored
+        width, schedules = min(width * _GROWTH, _MAX_WIDTH), min(schedules * 2, 512 if small else 128 * tally.keep)
         below = np.maximum(lowest * (1 + _NEAR), (lowest + tally.to_beat) / 2)
         for tree in sorted(trees, key=lambda each: each.lowest().min()):
-            tree.dive(width, schedules, tolerance, below)
+            if sum(each.bounded for each in trees) < may_bound:
+                tree.descend(width, tolerance, below)
+            tree.schedule(schedules, tolerance, may_work)

@@ -113,6 +113,8 @@ class Space:
         """
         key = self.free[depth]
         children, parents = self.expand(rows, key)
+        if len(key.options) == 1 and depth + 1 < len(self.free) and depth + 1 != self.dealing_depth:
+            return children  # no more rows than before, so the next key's test serves for both
         kept = np.flatnonzero(self.possible(children))
         rivals = self.kernel.derived(_copies_set_by).get(key.name) if most_copies else None
         if rivals is not None and len(kept) and rivals.isdisjoint(later.name for later in self.free[depth + 1 :]):

@@ -70,7 +70,7 @@ def _refit(
         drawn = fit(kernels, start, weights * rng.exponential(size=len(shapes))[shape_of_row], True, fitted, rng)
         shifts = {name: drawn.family.get(name, first) - fitted.family.get(name, first) for name, first in start.items()}
         draws.append({name: float(f"{shift:.3g}") for name, shift in shifts.items() if shift})
-    counts = Counter((each.chip, each.coverage) for each in every)
+    counts = Counter((each.chip, each.coverage) for each in every if each.family)
     measured: dict[str, list[str]] = {}
     for chip, coverage in sorted(key for key, count in counts.items() if count >= ROWS_FOR_EVIDENCE):
         measured.setdefault(chip, []).append(coverage)
