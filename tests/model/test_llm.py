@@ -157,6 +157,20 @@ def test_a_config_is_a_file_a_folder_or_a_dict(tmp_path):
     assert tk.llm(awq, tokens=2) == tk.llm(TINY, tokens=2, quant="w4a16")
 
 
+def test_a_config_says_how_its_weights_are_quantised():
+    assert tk.llm(TINY | {"quantize": "W8A8"}, tokens=2) == tk.llm(TINY, tokens=2, quant="w8a8")
+    assert tk.llm(TINY | {"quantize": "w8a8"}, tokens=2, quant="none") == tk.llm(TINY, tokens=2)
+    gptq = TINY | {"quantization_config": {"quant_method": "gptq", "bits": 4.0, "group_size": 32}}
+    for quant in (None, "w4a16"):
+        assert tk.llm(gptq, tokens=2, quant=quant).shape_of("model.layers.0.mlp.down_proj.scales") == (256 // 32, 128)
+
+
+def test_only_a_mistrals_sliding_layers_have_a_window():
+    kinds = ["full_attention", "sliding_attention", "sliding_attention"]
+    model = tk.llm(TINY | {"model_type": "mistral", "sliding_window": 16, "layer_types": kinds}, tokens=1, context=99)
+    assert [model.shape_of(f"k_cache_{layer}")[2] for layer in range(3)] == [99, 16, 16]
+
+
 @pytest.mark.parametrize(
     ("config", "options", "cause"),
     [
@@ -171,6 +185,15 @@ def test_a_config_is_a_file_a_folder_or_a_dict(tmp_path):
         (TINY, {"context": 3}, "includes the new tokens"),
         ("gpt2", {"context": 2048}, "1,024 positions"),
         ("qwen3-9b", {}, "Did you mean"),
+        ("./pruned/qwen3-8b", {}, "no file or folder"),
+        ("/no/such/gpt2", {}, "no file or folder"),
+        ({"format": "tilekit.chip"}, {}, "no model_type"),
+        (TINY | {"tie_word_embeddings": "false"}, {}, "tie_word_embeddings must be true or false"),
+        (TINY | {"rms_norm_eps": math.nan}, {}, "rms_norm_eps must be a number"),
+        (TINY | {"model_type": "mistral", "layer_types": ["sliding_attention"]}, {}, "3 layers and 1 layer_types"),
+        (TINY | {"model_type": "mistral", "layer_types": ["linear_attention"] * 3}, {}, "Unknown layer type"),
+        (TINY | {"quantize": "w8a8sc"}, {}, "'w8a8sc'"),
+        (TINY | {"quantization_config": {"quant_method": "gptq", "bits": 3}}, {}, "'gptq' to 3 bits"),
         (__file__, {}, "is not JSON"),
     ],
 )

@@ -50,7 +50,7 @@ def llm(
     dtype : str, optional
         That of activations, the cache and unquantised weights. By default the config's, or else float16.
     quant : {"w8a8", "w8a8_dynamic", "w8a16", "w4a16", "none"}, optional
-        For the layers' projections and experts. By default, what the config's ``quantization_config`` says.
+        For the layers' projections and experts. By default, what the config says.
     tp, ep : int
         The chips that heads and MLPs, and that experts, are split over. The step takes the larger number of chips, and
         the model is what one of them does. Tokens are taken to pick their experts uniformly at random.
@@ -93,19 +93,26 @@ def _name(config: Any, keys: Mapping[str, Any], request: Request) -> str:
 def _quantisation(keys: Mapping[str, Any], quant: Any, dtype: str) -> tuple[str | None, int]:
     """The scheme, and how many 4-bit weights share a scale."""
     stated = keys.get("quantization_config")
-    if quant is not None or not stated:
+    details = stated if isinstance(stated, Mapping) else {"quant_method": stated}
+    method, bits = details.get("quant_method"), details.get("bits")
+    is_grouped = method in ("awq", "gptq")
+    group = max(0, whole("The config's group_size", details.get("group_size", _GROUP), -1)) if is_grouped else _GROUP
+    if quant is not None:
         scheme = str(quant).lower()
         if scheme not in (*SCHEMES, "none"):
             raise unknown("quant", quant, (*SCHEMES, "none"))
-        return (scheme if scheme in SCHEMES else None), _GROUP
-    method = stated.get("quant_method") if isinstance(stated, Mapping) else stated
-    if method in ("awq", "gptq") and isinstance(stated, Mapping) and stated.get("bits") in (4, 8):
-        group = whole("The config's group_size", stated.get("group_size", _GROUP), -1)
-        return f"w{stated['bits']}a16", max(0, group)
+        return (scheme if scheme in SCHEMES else None), group
+    if is_grouped and bits in (4, 8):
+        return ("w4a16" if bits == 4 else "w8a16"), group
+    if not stated:
+        method = keys.get("quantize")  # where Ascend's own tools put it
+        if not method or str(method).lower() in SCHEMES:
+            return (str(method).lower() if method else None), group
     if method != "fp8":
+        width = f" to {bits!r:.20} bits" * is_grouped
         raise TilekitError(
-            f"The config's weights are quantised by {method!r:.40}, which tilekit does not know. Say how they run, "
-            f"with quant= one of {', '.join(SCHEMES)} or none."
+            f"The config's weights are quantised by {method!r:.40}{width}, which tilekit does not know. Say how they "
+            f"run, with quant= one of {', '.join(SCHEMES)} or none."
         )
     warnings.warn(f"The config's fp8 weights are timed as widened to {dtype}. Pass quant= to choose.", stacklevel=3)
     return None, _GROUP

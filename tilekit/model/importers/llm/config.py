@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,8 @@ from tilekit.files import read_text
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "mixtral", "deepseek_v3", "gpt2")
 MAX_LAYERS = 1024
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[^/\\]*")
+_LAYER_TYPES = ("full_attention", "sliding_attention")
 _GPT2_KEYS = {
     **{"n_embd": "hidden_size", "n_layer": "num_hidden_layers", "n_head": "num_attention_heads"},
     **{"n_inner": "intermediate_size", "activation_function": "hidden_act", "layer_norm_epsilon": "rms_norm_eps"},
@@ -81,6 +85,8 @@ def read(config: Any) -> Mapping[str, Any]:
     path = os.path.expanduser(config)
     if not os.path.exists(path) and not path.lower().endswith(".json"):
         named, name = shipped(), Path(path).name.lower().replace("_", "-").removeprefix("meta-")
+        if not isinstance(config, str) or not _HUB_NAME.fullmatch(config):  # a mistyped folder is no shipped model
+            raise TilekitError(f"There is no file or folder {path:.200}. Check the path, or give a shipped name.")
         if name not in named:
             raise unknown("model, and no such file:", os.fspath(config), named)
         return named[name]
@@ -101,9 +107,14 @@ class _Keys(dict[str, Any]):
         return whole(f"The config's {name}", default if self.get(name) is None else self[name], low, high)
 
     def number(self, name: str, default: float) -> float:
-        if not isinstance(found := self.get(name, default), int | float):
-            raise TilekitError(f"The config's {name} must be a number, not {found!r:.40}.")
+        if not isinstance(found := self.get(name, default), int | float) or not 0 <= found < math.inf:
+            raise TilekitError(f"The config's {name} must be a number from 0 up, not {found!r:.40}.")
         return float(found)
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        if (found := self.get(name, default)) not in (True, False, None):
+            raise TilekitError(f"The config's {name} must be true or false, without quotes, not {found!r:.40}.")
+        return bool(found)
 
     def listed(self, name: str) -> list[Any]:
         if not isinstance(found := self.get(name) or [], list | tuple):
@@ -114,6 +125,8 @@ class _Keys(dict[str, Any]):
 def decoder(config: Mapping[str, Any]) -> Decoder:
     """A key that is left out takes transformers' default, except for sizes, which are never guessed."""
     family = config.get("model_type")
+    if family is None:
+        raise TilekitError("The config has no model_type. Give the config.json that lies beside a model's weights.")
     if family not in FAMILIES:
         raise TilekitError(
             f"tk.llm does not know the model_type {family!r:.60}. It knows {', '.join(FAMILIES)}. "
@@ -126,10 +139,10 @@ def decoder(config: Mapping[str, Any]) -> Decoder:
     kv_heads = keys.size("num_key_value_heads", heads if family in ("llama", "gpt2", "deepseek_v3") else None)
     if heads % kv_heads:
         raise TilekitError(f"The config's {heads} heads are no multiple of its {kv_heads} num_key_value_heads.")
-    if keys.get("add_cross_attention"):
+    if keys.flag("add_cross_attention"):
         raise TilekitError("The config has add_cross_attention, which needs an encoder. Pass the module to tk.trace.")
     experts = _experts(keys, layers)
-    biased = {"qkv"} if family == "qwen2" else {"qkv", "out"} if keys.get("attention_bias") else set()
+    biased = {"qkv"} if family == "qwen2" else {"qkv", "out"} if keys.flag("attention_bias") else set()
     is_all_sparse = experts is not None and len(experts.layers) == layers
     return Decoder(
         family=family,
@@ -142,8 +155,8 @@ def decoder(config: Mapping[str, Any]) -> Decoder:
         windows=_windows(keys, layers),
         activation=str(keys.get("hidden_act", "gelu_new" if is_gpt2 else "silu")),
         eps=keys.number("rms_norm_eps", 1e-5 if family in ("gpt2", "mixtral") else 1e-6),
-        tied=bool(keys.get("tie_word_embeddings", is_gpt2)),
-        biased=frozenset({"qkv", "out", "mlp"} if is_gpt2 else biased | ({"mlp"} if keys.get("mlp_bias") else set())),
+        tied=keys.flag("tie_word_embeddings", is_gpt2),
+        biased=frozenset({"qkv", "out", "mlp"} if is_gpt2 else biased | ({"mlp"} if keys.flag("mlp_bias") else set())),
         positions=keys.size("n_positions", 1024) if is_gpt2 else None,
         experts=experts,
         latent=_latent(keys) if family == "deepseek_v3" else None,
@@ -152,14 +165,19 @@ def decoder(config: Mapping[str, Any]) -> Decoder:
 
 def _windows(keys: _Keys, layers: int) -> tuple[int | None, ...]:
     family = keys["model_type"]
-    slides = family in ("mistral", "mixtral") or (family.startswith("qwen") and keys.get("use_sliding_window"))
+    slides = family in ("mistral", "mixtral") or (family.startswith("qwen") and keys.flag("use_sliding_window"))
     if not slides or keys.get("sliding_window", None if family == "mixtral" else 4096) is None:
         return (None,) * layers
     window = keys.size("sliding_window", 4096)
+    if family in ("qwen2", "qwen3", "mistral") and (kinds := keys.listed("layer_types")):
+        if len(kinds) < layers:
+            raise TilekitError(f"The config has {layers} layers and {len(kinds)} layer_types. Give one for each.")
+        for kind in kinds:
+            if kind not in _LAYER_TYPES:
+                raise unknown("layer type", kind, _LAYER_TYPES)
+        return tuple(window if kind == "sliding_attention" else None for kind in kinds[:layers])
     if family not in ("qwen2", "qwen3"):
         return (window,) * layers
-    if kinds := keys.listed("layer_types"):
-        return tuple(window if kinds[layer : layer + 1] == ["sliding_attention"] else None for layer in range(layers))
     first = keys.size("max_window_layers", 28, low=0)
     return tuple(window if layer >= first else None for layer in range(layers))
 
@@ -177,7 +195,7 @@ def _experts(keys: _Keys, layers: int) -> Experts | None:
     if family == "qwen3_moe":
         step, dense = keys.size("decoder_sparse_step", 1), keys.listed("mlp_only_layers")
         sparse = frozenset(layer for layer in range(layers) if layer not in dense and (layer + 1) % step == 0)
-        return Experts(count, per_token, width, sparse, bool(keys.get("norm_topk_prob")))
+        return Experts(count, per_token, width, sparse, keys.flag("norm_topk_prob"))
     groups = keys.size("n_group", 8, high=count)
     if count % groups:
         raise TilekitError(f"The config's {count} experts do not divide into its n_group of {groups}.")
@@ -186,7 +204,7 @@ def _experts(keys: _Keys, layers: int) -> Experts | None:
         per_token,
         width,
         layers=frozenset(range(keys.size("first_k_dense_replace", 3, low=0), layers)),
-        normalises=bool(keys.get("norm_topk_prob", True)),
+        normalises=keys.flag("norm_topk_prob", True),
         shared=keys.size("n_shared_experts", 1, low=0),
         groups=groups,
         kept_groups=keys.size("topk_group", min(4, groups), high=groups),
@@ -197,4 +215,4 @@ def _experts(keys: _Keys, layers: int) -> Experts | None:
 def _latent(keys: _Keys) -> Latent:
     q_rank = None if keys.get("q_lora_rank", 0) is None else keys.size("q_lora_rank")
     plain, rope, v_dim = map(keys.size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
-    return Latent(q_rank, keys.size("kv_lora_rank"), plain, rope, v_dim, bool(keys.get("rope_interleave", True)))
+    return Latent(q_rank, keys.size("kv_lora_rank"), plain, rope, v_dim, keys.flag("rope_interleave", True))
