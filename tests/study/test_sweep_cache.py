@@ -100,6 +100,29 @@ def test_a_kept_plan_is_not_searched_for_again_and_holds_whole_ops(tmp_path, sea
     assert first.identical(second) and second.kernel.item() > 1 and searches == [model, op]
 
 
+def solved_and_kept(model, folder):
+    plans = []
+    for _ in range(2):
+        result = tk.sweep(lambda n: plans.append(tk.solve(model, "910B1")) or plans[-1], cache=folder, n=[0])
+        assert result.reason.item() == ""
+    return plans
+
+
+@pytest.mark.parametrize("step", [{"tokens": 16}, {"tokens": 1, "context": 64, "batch": 4}])
+def test_a_kept_plan_of_a_model_reads_the_same_views(step, tmp_path, searches):
+    """A search numbers the views that its kernels read in another order than a replay of its result does."""
+    sizes = {"vocab_size": 64, "hidden_size": 128, "intermediate_size": 64, "num_attention_heads": 2}
+    model = tk.llm({"model_type": "llama", "num_hidden_layers": 2, **sizes}, **step)
+    solved, kept = solved_and_kept(model, tmp_path)
+    assert searches == [model] and kept == solved
+
+
+def test_a_kept_plan_has_its_models_weights(tmp_path):
+    x, weight = np.random.default_rng(0).normal(size=(2, 32, 32)).astype("float32")
+    _, kept = solved_and_kept(tk.trace(lambda x: x @ weight, x), tmp_path)
+    np.testing.assert_allclose(tk.execute(kept, x).y, x @ weight, atol=1e-4)
+
+
 @pytest.mark.parametrize("damage", ["empty", "no keys", "a changed digit", "another's"])
 def test_a_damaged_entry_is_solved_again(damage, tmp_path):
     def point(n):

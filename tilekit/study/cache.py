@@ -21,6 +21,7 @@ import numpy as np
 from tilekit import api
 from tilekit.errors import TilekitError
 from tilekit.files import PathLike, write_atomic
+from tilekit.frozen import FrozenDict
 from tilekit.kernel.serialize import kernel_record
 from tilekit.lowering.op import kernels
 from tilekit.model.lowering import replayed
@@ -107,4 +108,7 @@ def _as_if_solved(saved: Any, subject: Any) -> Any:
         raise TilekitError("The saved kernels are not this model's.")
     for name, kernel in saved.kernels.items():
         object.__setattr__(kernel, "op", pinned.kernels[name].op)  # nothing else has seen these plans yet
-    return dataclasses.replace(saved, model=pinned.model, saved_time_us=None)
+    # The saved kernels name the saved model's views, which the replay numbers otherwise.
+    weights = {name: array for name, array in pinned.model.weights.items() if name in saved.model._nodes}
+    model = dataclasses.replace(saved.model, weights=FrozenDict(weights | dict(saved.model.weights)))
+    return dataclasses.replace(saved, model=model, saved_time_us=None)
