@@ -138,6 +138,8 @@ def test_leaving_the_solvers_plan_and_coming_back(tmp_path):
 
 def test_a_models_chip_is_dragged_and_its_kernel_opened(tmp_path):
     with opened("voila", "model", tmp_path) as page:
+        for label in ("quant", "dtype"):
+            assert page.get_by_label(label, exact=True).input_value() == "as configured"
         slider(page, "HBM GB/s").press("ArrowLeft")
         says(page, "times the real chip's")
         photograph(page, "model")

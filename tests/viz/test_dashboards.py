@@ -1,5 +1,7 @@
 """The dashboards' Python side."""
 
+import re
+
 import ipywidgets
 import numpy as np
 import plotly.graph_objects as go
@@ -7,7 +9,7 @@ import pytest
 
 import tilekit as tk
 from tilekit.lowering.op import kernels
-from tilekit.viz.views import keys, picker
+from tilekit.viz.views import keys, picker, tiles
 
 
 def everything(widget):
@@ -188,6 +190,22 @@ def test_every_op_opens_with_a_plan(name):
     assert len(figures(board)) == 3
 
 
+@pytest.mark.parametrize("shape", [(4096, 1000), (4096, 50_000), (1, 10**7)])
+def test_the_picture_shows_tiles_that_are_large_enough_to_see(shape):
+    plan = tk.solve(tk.ops.softmax(shape, "float16"), "910B1", fix={"variant": "online"})
+    drawn = tiles.picture(plan.buffers, plan)
+    sides = np.array(re.findall(r'width="([\d.]+)" height="([\d.]+)" fill="hsl', drawn), float)
+    assert (sides.max(axis=0) >= 4).all() and "its first" in drawn
+    assert sides.prod(axis=1).sum() >= 0.95 * tiles.WIDTH * 100 or "later tiles are grey" in drawn
+
+
+def test_a_timeline_that_is_too_long_to_draw_is_named():
+    board = tk.dashboard(tk.ops.exp(2**23, "float16"), "910B1")
+    assert "stand in for the timeline" not in text(board)
+    board = tk.dashboard(tk.ops.exp(2**30, "float16"), "910B1")
+    assert "stand in for the timeline" in text(board)
+
+
 def test_the_memory_view():
     board = tk.dashboard(tk.ops.log_softmax((64, 1000), "float16"), "910B1")
     switch(board, "memory")
@@ -210,6 +228,7 @@ def test_the_model_view_drags_the_chip_and_opens_a_kernel():
     model = tk.trace(lambda x: np.sort(np.exp(x)), tk.Tensor((256, 2048), "float16"))
     board, slow = tk.dashboard(model, "910B1"), tk.chip("910B1").replace(hbm_gb_s=225)
     real = board.plan
+    assert control(board, "quant").label == control(board, "dtype").label == "as configured"
     control(board, "HBM GB/s").value = 225
     plan = board.plan
     assert plan == tk.solve(model, slow) == copied(board, model=model) and len(figures(board)) == 2

@@ -118,7 +118,7 @@ def test_a_prediction_is_called_one_and_has_its_error():
     op = tk.ops.matmul(256, 256, 256, "float16")
     plan, result = tk.solve(op, "910B1"), tk.sweep(lambda chip: tk.solve(op, chip), chip=["910B1", "310B1"])
     median = float(re.search(r"median of ([\d.]+)%", tk.methods(plan))[1])
-    figures = [draw(plan) for draw in (tk.plot.graph, tk.plot.timeline, tk.plot.breakdown)]
+    figures = [draw(plan) for draw in (tk.plot.graph, tk.plot.timeline, tk.plot.breakdown, tk.plot.roofline)]
     for figure in (*figures, tk.plot.curve(result.sel(chip=["910B1"]), "chip", "time_us")):
         note = figure.layout.meta["title"][1]
         assert note.startswith("predicted") and "measured" not in note and "extrapolated" not in note
@@ -154,6 +154,19 @@ def test_equal_lines_all_show_and_infeasible_points_are_crosses():
     assert figure.data[0].marker.symbol == ("x-thin-open", "circle")
 
 
+def test_lines_too_close_to_part_on_a_logarithmic_axis_both_show():
+    result = tk.sweep(lambda n, k: {"work": n * k}, n=[1, 2], k=[100, 103, 10_000])
+    under, over, apart = (trace.line.width for trace in tk.plot.curve(result, "n", "work").data)
+    assert under > over == apart
+
+
+def test_a_long_plans_pipes_are_in_milliseconds():
+    plan = tk.solve(tk.ops.exp(2**30, "float16"), "910B1")
+    figure = tk.plot.breakdown(plan)
+    assert figure.layout.xaxis.title.text.endswith("(ms)")
+    assert 1000 * max(figure.data[0].x) == pytest.approx(float(tk.simulate(plan).busy_us.max()))
+
+
 @pytest.mark.parametrize("times", [[20_000, 30_000, 141_000], [500, 20_000, 4_000_000]])
 def test_long_times_are_read_in_milliseconds_and_series_have_units(times):
     result = tk.sweep(lambda n, hbm_gb_s: {"time_us": times[n]}, n=range(3), hbm_gb_s=[800.0])
@@ -167,6 +180,24 @@ def test_long_times_are_read_in_milliseconds_and_series_have_units(times):
 def test_a_heat_map_of_scheduled_times_is_not_called_a_bound():
     grid = tk.explore(tk.ops.gelu(2**16, "float16"), "910B1", tile_len=[256, 512], cores=[1, 2])
     assert "bound" not in tk.plot.heatmap(grid).layout.meta["title"][1]
+
+
+def test_a_speed_up_names_its_sides():
+    times = tk.sweep(lambda ub, n: {"time_us": n / ub}, ub=[1024, 2048], n=[1, 2]).time_us
+    assert tk.plot.speedup(*times).layout.meta["title"] == ["Speed-up of UB = 2 KiB over UB = 1 KiB"]
+    old, new = (each.to_series().rename(name) for each, name in zip(times, ("theirs", "ours")))
+    assert tk.plot.speedup(old, new).layout.meta["title"] == ["Speed-up of ours over theirs"]
+
+
+def test_any_variable_has_a_band_between_its_own_ends():
+    result = tk.sweep(lambda n: {"rate": 2 * n, "low_rate": n, "high_rate": 3 * n}, n=[1, 2])
+    assert tk.plot.curve(result, "n", "rate").data[-1].y == (1, 2, 6, 3, None)
+
+
+def test_open_points_on_a_solid_line_are_explained():
+    op = tk.ops.matmul(256, 256, 256, "float16")
+    result = tk.sweep(lambda chip: tk.solve(op, chip), chip=["910B1", "310B1"])
+    assert "open: extrapolated" in tk.plot.curve(result, "chip", "time_us").layout.meta["title"][1]
 
 
 def test_a_speed_up_says_what_it_leaves_out():

@@ -64,7 +64,8 @@ def axis_for(ds: xr.Dataset, name: str, log: bool, also: Any = ()) -> Spec:
     values = np.append(data.values, list(also))
     values = values[np.isfinite(values)]
     if data.attrs.get("units") == "B" and values.size:
-        return axis(title, type="log" if log else "linear", **theme.size_ticks(values.min(), values.max(), log))
+        ticks = theme.size_ticks(values.min(), values.max(), log)  # each of which has its own unit
+        return axis(title.removesuffix(" (bytes)"), type="log" if log else "linear", **ticks)
     ticks = theme.log_ticks(values) if log else {"rangemode": "tozero"}
     if data.attrs.get("units") == "µs" and values.size and np.median(values) >= _MILLISECONDS_FROM:
         return axis(title.replace("(µs)", "(ms)"), **ticks | _in_milliseconds(ticks, values.max()))

@@ -105,11 +105,12 @@ def _by_pipe(plan: Any, title: str) -> Spec:
         for path, size in zip(run.path.values, run.traffic_bytes.values.tolist())
         if size
     }
+    unit, per_unit = _time_unit(plan.time_us)
     bar = {"type": "bar", "orientation": "h", "showlegend": False, "textposition": "outside", "cliponaxis": False}
     colours = [theme.MEMORY_COLOURS.get(name.split()[-1], GREY) for name in moved]
     data = [
         bar
-        | {"name": "busy_us", "x": list(busy.values()), "y": list(range(len(busy)))}
+        | {"name": "busy time", "x": [time / per_unit for time in busy.values()], "y": list(range(len(busy)))}
         | {
             "marker": {"color": [PIPE_COLOURS[name] for name in busy]},
             "text": [f"{t / plan.time_us:.0%}" for t in busy.values()],
@@ -126,7 +127,7 @@ def _by_pipe(plan: Any, title: str) -> Spec:
     ]
     rows, most = len(busy) + len(moved) + 3, max(moved.values())
     layout = {
-        "xaxis": axis("predicted busy time (µs)", range=[0, plan.time_us * 1.2]),
+        "xaxis": axis(f"predicted busy time ({unit})", range=[0, plan.time_us / per_unit * 1.2]),
         "yaxis": categories(busy) | {"domain": [1 - len(busy) / rows, 1]},
         "xaxis2": axis(
             "bytes moved, all cores", anchor="y2", range=[0, most * 1.35], **theme.size_ticks(0, most * 1.4, False)

@@ -53,11 +53,18 @@ def backing(about: Mapping[str, Any]) -> str:
     return checked + ", partly extrapolated" * ("extrapolated" in evidence)
 
 
+def joint_backing(several: Sequence[Mapping[str, Any]]) -> str:
+    """As `backing`, for the ``attrs`` of several results in one figure."""
+    keys = "evidence", "arch", "family"
+    return backing({key: "; ".join(str(each.get(key, "")) for each in several) for key in keys})
+
+
 def plan_backing(plan: Plan | ModelPlan) -> str:
     """With the interval that is meant to hold 90% of device timings."""
     about = backing(results.provenance(plan) if isinstance(plan, Plan) else running.provenance(plan))
     unit, per_unit = _time_unit(plan.time_us)
-    low, high = (f"{end / per_unit:,.{1 if end / per_unit < 1000 else 0}f}" for end in plan.interval_us)
+    decimals = int(plan.interval_us[1] / per_unit < 1000)
+    low, high = (f"{end / per_unit:,.{decimals}f}" for end in plan.interval_us)
     return f"90% interval {low} to {high} {unit}; {about.removesuffix(', error unknown')}"
 
 

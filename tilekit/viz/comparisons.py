@@ -11,8 +11,8 @@ import xarray as xr
 from tilekit.errors import TilekitError
 from tilekit.hardware.sizes import size_text
 from tilekit.viz import theme
-from tilekit.viz.axes import heading_of, label_text, title_of, variable
-from tilekit.viz.captions import backing
+from tilekit.viz.axes import heading_of, label_text, series_name, title_of, variable
+from tilekit.viz.captions import joint_backing
 from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, axis, categories, figure, safe, safe_cell, spec
 
 
@@ -147,10 +147,23 @@ def speedup(baseline: Any, new: Any) -> Spec:
     names = map(size_text if in_bytes else safe, ratios.index)
     layout = {"xaxis": axis("predicted speed-up (×)"), "yaxis": categories(names), "shapes": [even]}
     sides = [times.attrs for times in (baseline, new) if "evidence" in getattr(times, "attrs", ())]
-    about = {key: "; ".join(str(each.get(key, "")) for each in sides) for key in ("evidence", "arch", "family")}
-    notes = [f"ratios of predicted times; {backing(about)}"] * bool(sides)
+    notes = [f"ratios of predicted times; {joint_backing(sides)}"] * bool(sides)
     notes += [f"{len(paired) - rows} of {len(paired)} left out, for want of a time on one side"] * (rows < len(paired))
-    return spec(data, "", "; ".join(notes), 190 + 24 * rows, **layout)
+    return spec(data, _speedup_title(baseline, new), "; ".join(notes), 190 + 24 * rows, **layout)
+
+
+def _speedup_title(baseline: Any, new: Any) -> str:
+    """Names each side by the label at which it was selected from a sweep, and by its own name, where those differ."""
+
+    def labels(times: Any) -> dict[str, Any]:
+        single = [str(dim) for dim, at in getattr(times, "coords", {}).items() if not at.ndim]
+        selected = {dim: series_name(times.coords.to_dataset(), dim, times[dim].item()) for dim in single}
+        return {"": getattr(times, "name", None)} | selected
+
+    old, now = labels(baseline), labels(new)
+    apart = [key for key in old if old[key] and now.get(key) and old[key] != now[key]]
+    sides = (", ".join(str(side[key]) for key in apart) for side in (now, old))
+    return f"Speed-up of {' over '.join(sides)}" if apart else ""
 
 
 @figure
@@ -192,9 +205,9 @@ def accuracy(result: Any, *, color: str = "op") -> Spec:
         )
     errors, ticks = np.abs(predicted / measured - 1)[known], theme.log_ticks(ends)
     title = (
-        f"{known.sum()} kernels: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}"
+        f"{known.sum():,} kernels: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}"
     )
-    note = "dotted: 1.25 times too fast or too slow"
+    note = "each kernel weighs the same; dotted: 1.25 times too fast or too slow"
     note += f"; {(~known).sum()} more lack a measured or a predicted time" * (not known.all())
     return spec(
         data, title, note, 460, xaxis=axis("measured time (µs)", **ticks), yaxis=axis("predicted time (µs)", **ticks)

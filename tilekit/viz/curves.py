@@ -18,6 +18,7 @@ from tilekit.viz.theme import GREY, INK, MARKERS, SERIES, Spec, figure, safe, sa
 
 MAX_SERIES = 64
 _MAX_MARKERS = 60
+_LINE_SHARE = 0.012  # of a panel's height, which a line's own width covers
 _DASH = "4px,3px"  # short enough to show in the legend, either side of a marker
 _INTERVAL = ("low_us", "high_us")
 
@@ -45,8 +46,8 @@ def _capacities(ds: xr.Dataset, memory: str) -> dict[int, str]:
 
 
 def _interval_of(ds: xr.Dataset, y: str) -> tuple[str, ...]:
-    known = y == "time_us" and all(name in ds and ds[name].dims == ds[y].dims for name in _INTERVAL)
-    return _INTERVAL if known else ()
+    ends = _INTERVAL if y == "time_us" else (f"low_{y}", f"high_{y}")
+    return ends if all(name in ds and set(ds[name].dims) == set(ds[y].dims) for name in ends) else ()
 
 
 def _series(part: xr.Dataset, x: str, y: str, number: int, label: str) -> Spec:
@@ -77,13 +78,18 @@ def _series(part: xr.Dataset, x: str, y: str, number: int, label: str) -> Spec:
     }
 
 
-def _widen_hidden(lines: Sequence[Spec]) -> None:
+def _widen_hidden(lines: Sequence[Spec], log: bool) -> None:
     """A line that later ones cover, for two points or more, is drawn wider, so that it shows round them."""
+    drawn = np.array([y for line in lines for y in line["y"] if isinstance(y, int | float) and np.isfinite(y)])
+    if not drawn.size:
+        return
+    place = np.log if log else float
+    near = _LINE_SHARE * (np.ptp(np.log(drawn)) if log else np.ptp(np.append(drawn, 0)))
 
     def covers(upper: Spec, lower: Spec) -> bool:
         heights = dict(zip(upper["x"], upper["y"]))
         pairs = [(heights[x], y) for x, y in zip(lower["x"], lower["y"]) if x in heights and isinstance(y, int | float)]
-        return sum(abs(a - b) <= 0.005 * abs(b) for a, b in pairs) >= min(2, len(lower["x"]))
+        return sum(abs(place(a) - place(b)) <= near for a, b in pairs) >= min(2, len(lower["x"]))
 
     depths = [0] * len(lines)
     for number, line in reversed(list(enumerate(lines))):
@@ -93,9 +99,9 @@ def _widen_hidden(lines: Sequence[Spec]) -> None:
         line["marker"]["size"] += 4 * depths[number]
 
 
-def _band(line: Spec, opacity: float) -> Spec:
+def _band(line: Spec, ends: Sequence[str], opacity: float) -> Spec:
     """The interval round each unbroken run of a line's points. Round a lone point it is a stroke."""
-    points = zip(line["x"], *(line["meta"]["extra"][name] for name in _INTERVAL))
+    points = zip(line["x"], *(line["meta"]["extra"][name] for name in ends))
     outline: list[tuple[Any, Any]] = []
     for known, group in itertools.groupby(points, lambda point: bool(np.isfinite(point[1:]).all())):
         if known:
@@ -117,7 +123,8 @@ def _band(line: Spec, opacity: float) -> Spec:
 def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | None = None) -> Spec:
     """One variable of a sweep against another. Real capacities are marked, and extrapolated points are open.
 
-    ``time_us`` has a band from ``low_us`` to ``high_us``, where the Dataset holds them. A cross is an infeasible point.
+    ``time_us`` has a band from ``low_us`` to ``high_us``, where the Dataset holds them, and any other `y` from
+    ``low_<y>`` to ``high_<y>``. A cross is an infeasible point.
 
     Parameters
     ----------
@@ -167,7 +174,7 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
             in_legend &= bool(part[y].notnull().any() or ds[y].isel({color: place} if color else {}).isnull().all())
             keyed |= {trace["name"]} if in_legend else set()
             data.append(trace | {"yaxis": f"y{number}", "showlegend": in_legend})
-        _widen_hidden(data[-len(lines) :])
+        _widen_hidden(data[-len(lines) :], _is_wide(ys, 20))
         bottom, top = (room * (1 - (row + part) / len(panels)) for part in (1, 0.16 * bool(facet)))
         layout[f"yaxis{number}"] = axis_for(ds, y, _is_wide(ys, 20), ends) | {"domain": [bottom, top]}
         if facet:
@@ -183,8 +190,12 @@ def curve(ds: Any, x: str, y: str, *, color: str | None = None, facet: str | Non
     height = 140 + 230 * len(panels) + 20 * len(real)
     title, note = heading_of(ds, y)
     remarks = [note.removesuffix(", error unknown"), "band: 90% interval"] if ends else [note]
+    solid = [line for line in data if line["line"]["dash"] == "solid"]  # a dashed one's name says so
+    remarks += ["open: extrapolated"] * any(
+        "extrapolated" in each["meta"]["extra"].get("evidence", ()) for each in solid
+    )
     remarks += ["crosses are infeasible"] * any("feasible" in line["meta"]["extra"] for line in data)
-    data += [_band(line, 0.16 / len(lines) ** 0.6) for line in data if ends]
+    data += [_band(line, _interval_of(ds, y), 0.16 / len(lines) ** 0.6) for line in data if ends]
     return spec(data, title, "; ".join(filter(None, remarks)), height, shapes=shapes, annotations=notes, **layout)
 
 

@@ -128,9 +128,9 @@ def buffers(item: Any) -> Spec:
         if beside:
             notes.append(_beside(beside) | {"x": 0, "y": middle + _BAR / 2, "yanchor": "top"})
         bottom += 1 + _LINE * len(beside)
-    shapes = [_limit(x0=100, x1=100, y0=0, y1=1, yref="paper")]
+    shapes = [_limit(x0=100, x1=100, y0=0, y1=1, yref="paper", layer="below")]  # so that it crosses no name
     if most > 100:
-        shade = {"fillcolor": ALARM, "opacity": 0.25, "line": {"width": 0}}
+        shade = {"fillcolor": ALARM, "opacity": 0.25, "line": {"width": 0}, "layer": "below"}
         shapes.append({"type": "rect", "x0": 100, "x1": most * 1.03, "y0": 0, "y1": 1, "yref": "paper"} | shade)
     note = ", ".join(f"{name}: {budget[name]} budget" for name in used if name == "UB" or budget[name] != "physical")
     layout = {

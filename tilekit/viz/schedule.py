@@ -19,9 +19,9 @@ from tilekit.kernel.expr import product, value
 from tilekit.model.plan import ModelPlan
 from tilekit.model.summary import groups
 from tilekit.sim.plan import Plan
-from tilekit.sim.results import core_numbers
+from tilekit.sim.results import core_numbers, provenance
 from tilekit.viz import theme
-from tilekit.viz.captions import backing, distinct_names, prediction, subject, time_text
+from tilekit.viz.captions import backing, distinct_names, joint_backing, prediction, subject, time_text
 from tilekit.viz.theme import GREY, INK, PIPE_COLOURS, Spec, axis, categories, figure, safe, spec
 
 MAX_BARS = 600  # on one pipe; more are summed into bins
@@ -118,7 +118,8 @@ def timeline(item: Any, *, cores: Iterable[int] | None = None, window: tuple[flo
     of_plan = isinstance(item, Plan | ModelPlan)
     note = prediction(item) if of_plan else f"predicted {time_text(about['time_us'])} ({backing(about)})"
     note += f"; core\N{NO-BREAK SPACE}{numbers[0]}" if len(numbers) == 1 else ""
-    note += "; thickness is the busy share" if binned else "; grey lines are stalls"
+    note += "; thickness is the busy share" * binned
+    note += "; grey lines are stalls" * any(trace["name"] == "stall" for trace in data)
     layout = {
         "xaxis": axis("predicted time (µs)", range=[first, last]),
         "yaxis": categories(labels),
@@ -171,7 +172,7 @@ def roofline(*plans: Any) -> Spec:
     names = None
     if len(plans) == 1 and isinstance(plans[0], Mapping):
         names, plans = list(map(str, plans[0])), tuple(plans[0].values())
-    list(map(subject, plans))  # which refuses anything else
+    subjects = set(map(subject, plans))  # which refuses anything else
     if len({plan.chip for plan in plans}) != 1:
         raise TilekitError("A roofline takes one or more plans for the same chip. Draw one figure for each chip.")
     named: list[tuple[str, Plan]] = []
@@ -232,12 +233,15 @@ def roofline(*plans: Any) -> Spec:
             "showarrow": False,
         }
         labels.append(place | {"text": f"{name}, {peak:.3g} TFLOP/s"})
-    ys = [low * chip.hbm_gb_s / 1000, top * 2.2, *(y / 1.5 for point in points for y in point["y"])]
+    foot = min([low * chip.hbm_gb_s / 1000, *(y / 1.5 for point in points for y in point["y"])])
+    ys = [foot, top * max(2.2, (top / foot) ** 0.14)]  # with room for the top ceiling's label
     layout = {
         "xaxis": axis(
             "arithmetic intensity (FLOP/B)", **theme.log_ticks([low, high]), range=np.log10([low, high]).tolist()
         ),
         "yaxis": axis("predicted TFLOP/s", **theme.log_ticks(ys), range=np.log10([min(ys), max(ys)]).tolist()),
     }
-    note = "filled: bytes from HBM; open: bytes through L2"
-    return spec(roofs + points, f"Roofline of {chip}", note, 380 + 10 * len(points), annotations=labels, **layout)
+    title = f"Roofline of {subjects.pop() if len(subjects) == 1 else chip}"
+    note = f"predicted; {joint_backing([provenance(plan) for _, plan in named])}"
+    note += "; filled: bytes from HBM; open: bytes through L2"
+    return spec(roofs + points, title, note, 380 + 10 * len(points), annotations=labels, **layout)

@@ -17,7 +17,7 @@ from tilekit.sim.plan import Plan
 from tilekit.viz.reprs import bold, paragraph, text
 
 _CORES = "Cores", "which core computes what"
-_L1 = "L1", "what a core fetches from GM at a time"
+_L1 = "L1", "what a core fetches at a time"
 _L0 = "L0", "what one cube instruction takes"
 _UB = "UB", "what a vector core holds at a time"
 _OWN = "Tiles", "the op's other parameters"
@@ -36,7 +36,7 @@ _HELP = {
         "tile_q": "queries in one task",
         "single_q": "queries in one job, whose tiles take turns",
         "single_heads": "heads in one job, which take turns",
-        "single_kv": "keys in one task; the tasks' results are merged",
+        "single_kv": "keys in one task; tasks are then merged",
         "conv tile_pixels": "output pixels in one task",
         "tile_out": "output channels in one task",
     },
@@ -48,9 +48,9 @@ _HELP = {
         "preload": "1 loads the next block while this one ends",
         "tile_kv": "keys in one step of the online softmax",
         "load_kv": "keys in one copy of K or V",
-        "lookahead": "steps by which the scores run ahead of softmax",
+        "lookahead": "steps that scores run ahead of softmax",
         "conv tile_channels": "input channels in one copy",
-        "conv buffers": "copies of each tile; 2 overlap copy and compute",
+        "conv buffers": "tile copies; 2 overlap load and compute",
     },
     _L0: {
         **{f"base_{axis}": f"its extent along {axis.upper()}" for axis in "mnk"},
@@ -67,13 +67,13 @@ _HELP = {
         "tile_pixels": "output pixels in a tile",
         "tile_channels": "channels in a tile",
         "widen_rows": "rows of the weights widened at a time",
-        "buffers": "copies of each tile; 2 overlap copy and compute",
+        "buffers": "tile copies; 2 overlap load and compute",
         "tmp_bytes": "temporary space; more allows fewer passes",
     },
     _OWN: {},
 }
 _FEW_VALUES = 64
-_WIDTH = "272px"
+_WIDTH = "260px"
 
 
 def place(kernel: Kernel, name: str) -> tuple[tuple[str, str], str]:

@@ -68,10 +68,8 @@ class Modeller(View):
             name: widgets.IntText(count, description=name, tooltip=_MEANINGS[name], **sized(f"{80 + 8 * len(name)}px"))
             for name, count in _COUNTS.items()
         }
-        schemes = {"as configured": None} | {name: name for name in ("none", *SCHEMES)}
-        self._arguments["quant"] = widgets.Dropdown(options=schemes, description="quant", **sized("180px"))
-        dtypes = {"as configured": None} | {name: name for name in ("float16", "bfloat16", "float32")}
-        self._dtype = widgets.Dropdown(options=dtypes, description="dtype", **sized("180px"))
+        self._quant = _override("quant", "none", *SCHEMES)
+        self._dtype = _override("dtype", "float16", "bfloat16", "float32")
         self._chip = widgets.Dropdown(options=chip_choices(chip), value=chip, description="chip", **sized("220px"))
         look = {"continuous_update": False, "style": {"description_width": "78px"}}
         self._sliders = {
@@ -79,11 +77,13 @@ class Modeller(View):
             for name, label in PARAMETERS.items()
         }
         self._kernels = result(widgets.VBox())
-        self._on_change(self._show, self._name, self._dtype, *self._arguments.values(), *self._sliders.values())
+        self._on_change(self._show, self._name, self._quant, self._dtype)
+        self._on_change(self._show, *self._arguments.values(), *self._sliders.values())
         self._on_change(self._reset, self._chip)
+        buttons = self._button("real chip", self._reset), self._code_button(self._as_code)
         self.children = [
-            row(self._name, *self._arguments.values(), self._dtype),
-            row(self._chip, self._button("real chip", self._reset), self._code_button(self._as_code)),
+            row(self._name, *self._arguments.values()),
+            row(self._quant, self._dtype, self._chip, *buttons),
             self._code,
             row(*self._sliders.values()),
             self._status,
@@ -111,14 +111,15 @@ class Modeller(View):
         return {name: each for name, each in dragged.items() if each != figure_of(self._chip.value, name)}
 
     def _request(self) -> dict[str, Any]:
-        return {name: control.value for name, control in self._arguments.items()} | {"dtype": self._dtype.value}
+        overrides = {each.description: each.value for each in (self._quant, self._dtype) if each.value}
+        return {name: control.value for name, control in self._arguments.items()} | overrides
 
     def _converts(self) -> bool:
         """Whether the user's own model is to take another dtype."""
         return bool(self._dtype.value and not self._name.value)
 
     def _show(self) -> None:
-        for control in self._arguments.values():
+        for control in (*self._arguments.values(), self._quant):
             control.disabled = not self._name.value
         tokens, context = self._arguments["tokens"], self._arguments["context"]
         context.value = max(context.value, tokens.value)
@@ -153,7 +154,11 @@ class Modeller(View):
 
         groups = sorted(summary.groups(plan), key=lambda group: -group.time_us)
         listed = f"The {_KERNELS_LISTED} slowest of {len(groups)} kernels" if groups[_KERNELS_LISTED:] else "Kernels"
-        title = widgets.HTML(paragraph(bold(listed), ", added up over the layers. Click one to open its tiling."))
+        gap_us = plan.chip.timing["kernel_gap_us"]
+        gaps = f", with the {gap_us:.3g} µs between one and the next" * bool(gap_us)
+        title = widgets.HTML(
+            paragraph(bold(listed), f", added up over the layers{gaps}. Click one to open its tiling.")
+        )
         replace_children(self._kernels, [title, *map(line, groups[:_KERNELS_LISTED])])
 
     def _as_code(self) -> str:
@@ -163,6 +168,12 @@ class Modeller(View):
         chip, changes = chip_code(self._chip.value), self._changes()
         chip = f"tk.chip({chip}).replace({keywords_code(changes)})" if changes else chip
         return "\n".join([*lines, f"plan = tk.solve(model, {chip})"])
+
+
+def _override(label: str, *names: str) -> widgets.Dropdown:
+    """Its default is "", since a dropdown shows a value of None as a blank."""
+    options = {"as configured": ""} | {name: name for name in names}
+    return widgets.Dropdown(options=options, description=label, **sized("180px"))
 
 
 def _against(plan: ModelPlan, real: ModelPlan) -> str:

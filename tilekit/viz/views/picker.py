@@ -132,7 +132,9 @@ class OpPicker(widgets.HBox):
             self._offered = name
             self._sizes.value, self._options.value = _EXAMPLES.get(name, (_SHAPE * bool(name), ""))
             self._sizes.disabled = not self._sizes.value
-            self._dtype.disabled = self._options.disabled = not name
+            for control in self.controls[1:]:  # they say nothing of an op that was given
+                control.layout.display = "" if name else "none"
+            self._kind.layout.width = "230px" if name else "560px"
             self._options.tooltip = self._sizes.tooltip = name and f"{name}{_parameters(name)}"
         return build(name, self._sizes.value, self._dtype.value, self._options.value) if name else (self._given, "op")
 

@@ -1,4 +1,4 @@
-"""A small picture of a tiling, as SVG: the output by core, above each memory's largest tiles to one scale."""
+"""A small picture of a tiling, as SVG: the output by core, above each memory's largest tiles."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from tilekit.viz.memory import stored_tiles
 from tilekit.viz.reprs import bold, paragraph, text
 from tilekit.viz.theme import MEMORY_COLOURS
 
-_WIDTH, _OUTPUT_HEIGHT, _TILE_WIDTH, _TILE_HEIGHT, _LINE = 300, 100, 100, 60, 15
+WIDTH, _OUTPUT_HEIGHT, _TILE_WIDTH, _TILE_HEIGHT, _LINE = 280, 100, 90, 60, 15
 _MAX_TILES = 1024
+_LEAST_PIXELS = 4  # of a tile's side; below this the cores' colours run together into grey
 _MAX_BUFFERS = 2  # of one memory
 
 
@@ -24,11 +25,15 @@ def picture(buffers: Sequence[Placement], plan: Plan | None) -> str:
     parts = []
     with contextlib.suppress(TilekitError):  # an op that stores nothing has no output to draw
         parts += [_output(plan)] if plan else []
-    return "".join([*parts, _on_chip(buffers)])
+    tiles = [each for each in buffers if (len(each.shape), each.dtype) != (1, "uint8")]  # raw space has no shape
+    for title, in_ub in (("Tiles for the cube", False), ("Tiles in UB", True)):  # a long row would dwarf a block
+        own = [each for each in tiles if (each.memory == "UB") == in_ub]
+        parts += [_on_chip(title, own)] if own else []
+    return "".join(parts)
 
 
 def _svg(height: float, shapes: Sequence[str]) -> str:
-    size = f'width="{_WIDTH}" height="{height:.0f}"'
+    size = f'width="{WIDTH}" height="{height:.0f}"'
     return f'<svg {size} font-size="11" fill="currentColor" style="display:block">{"".join(shapes)}</svg>'
 
 
@@ -43,18 +48,24 @@ def _core_colour(core: int) -> str:
 
 
 def _output(plan: Plan) -> str:
-    tiles, (matrices, rows, columns), cut = stored_tiles(plan, _MAX_TILES)
-    across, down = _WIDTH / columns, _OUTPUT_HEIGHT / (matrices * rows)
-    shapes = [_rectangle(0, 0, _WIDTH, _OUTPUT_HEIGHT, "#8883")] + [
+    """The whole output or, if its tiles would be too small to see, its first rows and columns."""
+    tiles, (matrices, each_has, columns), cut = stored_tiles(plan, _MAX_TILES)
+    rows = matrices * each_has
+    tall, wide = (max((tile[side] for tile in tiles), default=1) for side in (3, 4))
+    high, broad = min(rows, tall * (_OUTPUT_HEIGHT // _LEAST_PIXELS)), min(columns, wide * (WIDTH // _LEAST_PIXELS))
+    across, down = WIDTH / broad, _OUTPUT_HEIGHT / high
+    seen = [tile for tile in tiles if tile[1] < high and tile[2] < broad]
+    shapes = [_rectangle(0, 0, WIDTH, _OUTPUT_HEIGHT, "#8883")] + [
         _rectangle(left * across, top * down, width * across, height * down, _core_colour(core))
-        for core, top, left, height, width in tiles
+        for core, top, left, height, width in seen
     ]
-    about = f": {matrices * rows:,} × {columns:,}, coloured by core" + "; each core's first tiles" * cut
+    about = f": {rows:,} × {columns:,}, coloured by core"
+    about += f"; its first {high:,} × {broad:,}" * ((high, broad) != (rows, columns))
+    about += "; later tiles are grey" * (cut and sum(tile[3] * tile[4] for tile in seen) < high * broad)
     return paragraph(bold("Output"), about) + _svg(_OUTPUT_HEIGHT, shapes)
 
 
-def _on_chip(buffers: Sequence[Placement]) -> str:
-    tiles = [each for each in buffers if (len(each.shape), each.dtype) != (1, "uint8")]  # raw space has no shape
+def _on_chip(title: str, tiles: Sequence[Placement]) -> str:
     shown = [
         (each, math.prod(each.shape[:-1]), math.prod(each.shape[-1:]))
         for memory in ON_CHIP
@@ -69,7 +80,7 @@ def _on_chip(buffers: Sequence[Placement]) -> str:
         height = max(rows * scale, 1.5)
         shapes += _labelled(each, top, max(columns * scale, 1.5), height)
         top += max(height, _LINE - 4) + 4
-    return paragraph(bold("Tiles on a core"), ", to one scale") + _svg(top, shapes)
+    return paragraph(bold(title), ", to one scale") + _svg(top, shapes)
 
 
 def _labelled(buffer: Placement, top: float, width: float, height: float) -> Iterator[str]:

@@ -59,7 +59,7 @@ class Tuner(View):
         self._on_change(self._solve_variant, self._variant)
         self._groups, self._compared = row(), result(widgets.VBox())
         self._groups.layout.flex = "0 1 auto"
-        self._picture = result(widgets.HTML(layout=widgets.Layout(flex="none", width="304px")))
+        self._picture = result(widgets.HTML(layout=widgets.Layout(flex="none", width=f"{tiles.WIDTH}px")))
         self.children = [
             row(self._picker, self._chip),
             row(
@@ -145,7 +145,7 @@ class Tuner(View):
         self._list_pins()
 
     def _show(self, plan: Plan) -> None:
-        status = paragraph(
+        status: str = paragraph(
             "Predicted ",
             bold(time_text(plan.time_us)),
             f" ({plan_backing(plan)}), {plan.time_us / self._best.time_us:.2f} times the solver's best. ",
@@ -153,6 +153,11 @@ class Tuner(View):
             " Its inputs start in L2 as they do in the model." * bool(self._options),
         )
         events = sum(count for _, count in plan.graph.nodes(data="count"))
+        if events > _MAX_EVENTS:
+            stand_in = (
+                f"With {events:,} events, the pipes' totals stand in for the timeline. tk.plot.timeline draws it."
+            )
+            status += paragraph(stand_in)
         self._panels[0].show(spec_of(memory.buffers, plan))
         self._panels[2].show(spec_of(schedule.timeline if events <= _MAX_EVENTS else plot.breakdown, plan))
         self.plan, self._picture.value = plan, tiles.picture(plan.buffers, plan)
@@ -164,7 +169,7 @@ class Tuner(View):
         if self.plan is not None:
             alike = [pin for pin in self._pins if (pin.problem, pin.plan.chip) == (self._problem, self.plan.chip)]
             drawn = spec_of(schedule.roofline, {"now": self.plan} | {f"pin {pin.number}": pin.plan for pin in alike})
-            self._panels[1].show(drawn | {"layout": drawn["layout"] | {"height": 330 + 6 * len(alike)}})
+            self._panels[1].show(drawn | {"layout": drawn["layout"] | {"height": 347 + 6 * len(alike)}})
 
     def _list_pins(self) -> None:
         def line(pin: _Pin) -> widgets.Widget:
@@ -174,7 +179,7 @@ class Tuner(View):
                 against = f" Speed-up now: {plan.time_us / self.plan.time_us:.2f}×."
                 against += f" It has {tiling_text(differences) or 'the same tiling'}."
             said = paragraph(
-                bold(f"pin {pin.number}"), f": {plan.op} on {plan.chip}, {time_text(plan.time_us)}.", against
+                bold(f"pin {pin.number}"), f": {plan.op} on {plan.chip}, predicted {time_text(plan.time_us)}.", against
             )
             remove = self._button("remove", functools.partial(self._unpin, pin.number), busy=False)
             return widgets.HBox([remove, widgets.HTML(said)], layout=widgets.Layout(flex="none"))
