@@ -130,7 +130,7 @@ def test_leaving_the_solvers_plan_and_coming_back(tmp_path):
         says(page, "4,096 × 50,000")
         page.get_by_label("variant").select_option("whole_row")
         says(page, "No tiling of whole_row fits")
-        assert page.locator(".widget-slider").count() == page.get_by_text("Predicted").count() == 0
+        assert page.locator(".widget-slider").count() == page.get_by_text(re.compile("Predicted")).count() == 0
         page.get_by_label("variant").select_option("online")
         says(page, "1.00 times the solver's")
         photograph(page, "softmax")
