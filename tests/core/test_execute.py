@@ -76,6 +76,15 @@ def test_every_schedule_covers_the_output(schedule):
     np.testing.assert_array_equal(tk.execute(plan, a, b).c, a.astype(int) @ b.astype(int))
 
 
+@pytest.mark.parametrize("split", ["deterministic_split_k", "single_core_split_k"])
+def test_k_is_split_after_a_reordering_on_few_cores(split):
+    op, fix = tk.ops.matmul(40, 200, 1000, "float16"), {"variant": f"nd2nz_{split}", "single_k": 256}
+    few, many = (tk.solve(op, "910B1", fix=fix | cores) for cores in ({"reorder_cores": 1}, {}))
+    a, b = noise((40, 1000), "float16"), noise((1000, 200), "float16", 1)
+    np.testing.assert_allclose(tk.execute(few, a, b).c, a.astype(float) @ b.astype(float), rtol=2e-3, atol=1e-2)
+    assert few.time_us > 1.2 * many.time_us
+
+
 @pytest.mark.parametrize("variant", ["merge", "radix"])
 @pytest.mark.parametrize("descending", [False, True])
 def test_rows_larger_than_ub_are_merged_through_gm(variant, descending):

@@ -72,7 +72,10 @@ def gelu(x):
     return x / (1 + np.exp(-1.702 * x))
 
 
-@pytest.mark.parametrize("variant", ["via_gm", "split_k", "deterministic_split_k", "single_core_split_k", "nd2nz"])
+@pytest.mark.parametrize(
+    "variant",
+    ["via_gm", "split_k", "deterministic_split_k", "single_core_split_k", "nd2nz", "nd2nz_deterministic_split_k"],
+)
 def test_each_variant_of_a_matmul_with_an_epilogue(variant, folder):
     inputs = {"a": noise((50, 200), "bfloat16"), "b": noise((200, 70), "bfloat16", 1)}
     inputs |= {"bias": noise(70, "float32", 2), "skip": noise((50, 70), "float16", 3)}

@@ -238,6 +238,11 @@ def test_the_vendors_split_k_kernels_keep_their_chunks_and_busy_cores():
         ),
         ({"family": "single_core_split_k_mode5", "k": 4096}, {"order": "m", "step_n": 3, "single_k": 384}),
         ({"family": "deterministic_split_k", "k": 4096, "cores": 3}, {"k_parts": 3, "single_k": 384, "single_m": 384}),
+        (
+            {"family": "deterministic_split_k", "k": 5000, "cores": 3},
+            {"variant": "nd2nz_deterministic_split_k", "reorder_cores": 6},
+        ),
+        ({"family": "atomic_split_k", "k": 5000, "single_k": 1024}, {"variant": "split_k"}),
     ],
 )
 def test_what_matmul_v3_does_unasked_is_pinned(given, wanted):

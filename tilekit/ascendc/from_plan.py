@@ -70,7 +70,9 @@ def convert(plan: Plan) -> Conversion:
     shares_k = tiling["variant"] == "split_k" and not problem.bias_dtype
     problem = dataclasses.replace(problem, split_k=shares_k)
     if tiling["variant"] != (usual := cube_plans.variant_of(problem, shares_k)):
-        why = _BEYOND_THE_STRUCT.get(tiling["variant"], " with a bias" if problem.bias_dtype else "")
+        why = _BEYOND_THE_STRUCT.get(
+            tiling["variant"].removeprefix("nd2nz_"), " with a bias" if problem.bias_dtype else ""
+        )
         raise NoSuchKernel(
             f"A TCubeTiling cannot describe the variant {tiling['variant']}{why}. "
             f"Solve with fix={{'variant': {usual!r}}}."

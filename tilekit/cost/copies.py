@@ -6,7 +6,7 @@ from tilekit.cost.parameters import cycles_us, parameter
 from tilekit.hardware.chip import FRACTAL
 from tilekit.hardware.dtypes import BLOCK_BYTES, per_block
 from tilekit.hardware.isa import REPEAT_BYTES
-from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, product, total, var, where
+from tilekit.kernel.expr import Expr, Term, ceildiv, maximum, minimum, product, total, var, where
 from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import Stage
 from tilekit.lowering.copies import MERGE_BLOCKS, TRANSPOSE_IN_UB, rows_of
@@ -15,7 +15,6 @@ from tilekit.lowering.copies import MERGE_BLOCKS, TRANSPOSE_IN_UB, rows_of
 _GM_ENGINES = {"GM>L1": "l1_read", "GM>UB": "ub_read", "UB>GM": "ub_write", "L0C>GM": "fixpipe"}
 _LOCAL_RATES = {"L1>L0A": "l1_l0a", "L1>L0B": "l1_l0b", "L1>BT": "l1_bt", "L0C>UB": "l0c_ub", "UB>L1": "ub_l1"}
 _LOCAL_RATES |= {"L0C>L1": "fixpipe"}
-_SHORTEST_PIECE = 128  # bytes; GM traffic is cut into pieces no smaller
 
 
 def shared_byte_us(stage: Stage) -> Expr:
@@ -50,9 +49,8 @@ def _gm_us(kernel: Kernel, stage: Stage) -> tuple[Term, Term]:
     misaligned = parameter(f"{engine}_misaligned") * where(off_block, 1, off_line * parameter("off_line_share"))
     ragged_us = (line - rows.bytes % line) % line * (parameter(f"{engine}_row_waste") * core_byte_us)
     if engine == "l1_read":
-        ragged_us += maximum(_SHORTEST_PIECE - rows.bytes, 0) * cycles_us(
-            parameter("tiny_row_cycles") / _SHORTEST_PIECE
-        )
+        tiny = minimum(1, maximum(0, 2 - rows.bytes / BLOCK_BYTES))
+        ragged_us += tiny * cycles_us(parameter("tiny_row_cycles"))
     issue_us = issued * cycles_us(parameter("copy_issue_cycles"))
     moved = stage.bytes * (1 + rows.apart * misaligned)
     alone_us = fixed + issue_us + moved * core_byte_us * (1 + stall) + rows.count * ragged_us * rows.apart

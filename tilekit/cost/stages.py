@@ -14,7 +14,7 @@ from tilekit.kernel.graph import Kernel
 from tilekit.kernel.ir import CORES, Stage
 from tilekit.kernel.primitives import PRIMITIVES, Issue, MergeLoad, Mmad, ReadTiling
 
-BARRIER_US = parameter("barrier_us")
+BARRIER_US = parameter("barrier_us") + parameter("barrier_core_us") * CORES
 
 
 class StageCost(NamedTuple):
@@ -72,7 +72,8 @@ def _duration(kernel: Kernel, stage: Stage) -> Term:
         return cycles_us(parameter("issue_cycles") + where(primitive.constant, 0, parameter("runtime_issue_cycles")))
     if isinstance(primitive, ReadTiling):
         mixed = len({each.core for each in kernel.stages}) > 1
-        return where(primitive.constant, 0, parameter("read_tiling_us") + mixed * parameter("mixed_setup_us"))
+        queues_us = mixed * (parameter("mixed_setup_us") + parameter("mixed_core_us") * CORES)
+        return where(primitive.constant, 0, parameter("read_tiling_us") + queues_us)
     return vector_us(stage, stage.code, getattr(primitive, "passes", 1)) if stage.code else 0
 
 

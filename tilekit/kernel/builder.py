@@ -56,12 +56,13 @@ class Builder(Declarations):
         band: tuple[int, Term] = (0, 1),
         swizzle: str | Term = "banded",
         repeat: Term = 1,
+        vector_cores: Term = 0,
     ) -> Iterator[tuple[Span, ...]]:
         """Cut each (extent, tile size) into tiles, and deal the jobs to the cores. Gives one span per axis.
 
         A list of lengths is a ragged extent: its groups lie end to end, no tile spans two, and a span's ``group``
         says which it is in. All cores meet at a barrier when the jobs end. `repeat` runs them that many times,
-        possibly 0.
+        possibly 0. Beside a phase on the cube, one without it has all the vector cores, or `vector_cores` of them.
 
         The order changes what L2 holds. With ``band=(axis, n)``, `swizzle` takes the tiles of that axis one at a time
         ("row"), all together ("column") or `n` together ("banded"); "diagonal" also shifts each tile of a band to
@@ -75,7 +76,7 @@ class Builder(Declarations):
         loops, spans = zip(*(draft.new_loop(*axis) for axis in axes))
         order = SWIZZLES.index(swizzle) if isinstance(swizzle, str) else swizzle
         banded = whole("The banded axis", band[0], 0, len(axes) - 1)
-        draft.phases.append(Phase(loops, 1, "vector", 1, repeat, banded, band[1], order))
+        draft.phases.append(Phase(loops, vector_cores, "vector", 1, repeat, banded, band[1], order))
         draft.in_phase = True
         yield spans
         draft.in_phase = False

@@ -224,7 +224,8 @@ class Draft:
                     "share() parts a tile among a cube core's vector cores, but this deal() uses no cube."
                 )
             # A phase on the vector cores alone may use all of them, however few cube cores have work.
-            count = CORES if (unit == "cube") == on_cube else chip.vector_cores
+            beside = chip.vector_cores if phase.cores == 0 else phase.cores
+            count = CORES if (unit == "cube") == on_cube else beside
             self.phases[number] = dataclasses.replace(
                 phase, cores=count, unit=unit, sub_cores=sub_cores if shared else 1
             )

@@ -21,7 +21,7 @@ from tilekit.ops import common, product_keys
 from tilekit.ops.common import Symbols
 from tilekit.ops.product import Factors, multiply
 from tilekit.ops.product_keys import SPLITS, Tiling
-from tilekit.ops.results import ROUTES, Place, Results, at, relayout
+from tilekit.ops.results import REORDERS, ROUTES, Place, Results, at, relayout, way_of_summing
 
 _ALIGNED_BYTES, _LONGEST_ROW = 256, 65_535  # an ND operand's rows that are neither take the vendor's pre-pass
 
@@ -34,7 +34,7 @@ def accumulator_dtype(dtype: str) -> str:
 def declare_keys(k: Builder, a: Tile, b: Tile, c: Tile, rows: Term | None = None, mode: str = "plain") -> Tiling:
     """The keys for ``c = a @ b``. `rows` bounds the rows of one block, if that is not all of `a`'s."""
     multiply_by = instruction_set(k.chip.arch).multiply(a.dtype, a.dtype, mode)
-    (m, depth), n, split = a.shape[-2:], b.shape[-1], k.variant if k.variant in SPLITS else ""
+    (m, depth), n, split = a.shape[-2:], b.shape[-1], way_of_summing(k) if way_of_summing(k) in SPLITS else ""
     block, batch = max(per_block(a.dtype), multiply_by.k_multiple), product(c.shape[:-2])
     size = total(bytes_of(product(tensor.shape), tensor.dtype) for tensor in (a, b, c))
     # Parts of K are worth their extra passes only if K is long, and the result too small to keep every core busy.
@@ -42,8 +42,8 @@ def declare_keys(k: Builder, a: Tile, b: Tile, c: Tile, rows: Term | None = None
     worthwhile = {
         **dict.fromkeys(SPLITS[:2], all_of(depth >= 1024, blocks < 2 * k.chip.cube_cores, depth >= maximum(m, n) // 2)),
         "single_core_split_k": all_of(depth >= 16_384, minimum(m, n) >= 512),
-        "nd2nz": minimum(m, n) >= 512,
-    }.get(k.variant, 1)
+        REORDERS: minimum(m, n) >= 512,
+    }.get(k.variant, int(not split))  # a split after a reordering is tried only on request
     if split == "split_k":
         worthwhile = maximum(worthwhile, all_of(k.pinned("single_k") > 0, k.pinned("single_k") < depth))
     shape = product_keys.Shape(
@@ -132,9 +132,11 @@ def _describe(p: _Problem, k: Builder) -> None:
         return p.epilogue.apply(k, sums, windows)
 
     results = Results(k, c, accumulator_dtype(p.dtype), bias, epilogue if p.epilogue else None)
+    reorders, most = k.variant.startswith(REORDERS), k.chip.vector_cores
+    cores = k.param("reorder_cores", [most], legal=(1, most)) if reorders and k.chip.split else 0
     for name, own in (("a", p.a), ("b", p.b)):
-        if k.variant == "nd2nz" and own.reordered:
-            relayout(k, given[name], reordered := k.workspace(f"{name}_nz", own.part, p.dtype, layout="NZ"))
+        if reorders and own.reordered:
+            relayout(k, given[name], reordered := k.workspace(f"{name}_nz", own.part, p.dtype, layout="NZ"), cores)
             given[name] = reordered
         if own.transposed:
             given[name] = given[name].transpose(*range(len(own.part) - 2), -1, -2)
@@ -168,7 +170,7 @@ def matmul(
 
     Variants: "direct" (results leave through FixPipe), "via_ub" and "via_gm" (they pass through the vector cores),
     "nd2nz" (operands with awkward rows are reordered first), and "split_k", "deterministic_split_k" and
-    "single_core_split_k", which cut K.
+    "single_core_split_k", which cut K. The last two also come after a reordering, with "nd2nz_" before their names.
 
     Parameters
     ----------
@@ -253,7 +255,8 @@ def matmul(
     shown |= {"broadcast": broadcast if batch > 1 else None, "epilogue": body is not None}
     shown |= {f"{side}_layout": layout for side, layout in zip("abc", layouts) if layout != "ND"}
     shown |= {"stored": "x".join(map(str, whole_sizes))} if whole_sizes != (m, n, k, k) else {}
-    variants = (*ROUTES[body is not None :], *SPLITS, *["nd2nz"] * (a.reordered or b.reordered))
+    reordering = (REORDERS, *(f"{REORDERS}_{split}" for split in SPLITS[1:])) * (a.reordered or b.reordered)
+    variants = (*ROUTES[body is not None :], *SPLITS, *reordering)
     return common.shipped(
         common.call_text("matmul", m, n, k, kind, **shown), "matmul", sizes, _describe, problem, variants=variants
     )

@@ -15,6 +15,7 @@ from tilekit.ops import common
 
 ROUTES = ("direct", "via_ub", "via_gm")
 SIDE_TILE = 4096  # elements in a tile of a pass that only serves a product
+REORDERS = "nd2nz"  # a variant, or the start of the name of one that splits K too
 _STRIPS = (2, 16, 32, 64, 128, 256)
 
 
@@ -26,6 +27,11 @@ class Place(NamedTuple):
     cols: Span
     share: Term = 0
     chunk: Term = 0
+
+
+def way_of_summing(k: Builder) -> str:
+    """The variant, less any reordering that comes before it."""
+    return k.variant.removeprefix(f"{REORDERS}_")
 
 
 def at(tensor: Tile, lead: Term | None, rank: int = 2) -> Tile:
@@ -83,17 +89,18 @@ def leave(
 
 
 @contextlib.contextmanager
-def side_pass(k: Builder, tensor: Tile, tile: Term = SIDE_TILE) -> Iterator[tuple[Span, ...]]:
+def side_pass(k: Builder, tensor: Tile, tile: Term = SIDE_TILE, cores: Term = 0) -> Iterator[tuple[Span, ...]]:
     """A phase in which the vector cores go through a tensor in tiles of a fixed size."""
     block = per_block(tensor.dtype)
     even = ceildiv(product(tensor.shape), max(1, k.chip.vector_cores) * 64) * 64
-    with k.deal(*common.spread(maximum(block, minimum(tile, even) // block * block), tensor.shape, block)) as spans:
+    axes = common.spread(maximum(block, minimum(tile, even) // block * block), tensor.shape, block)
+    with k.deal(*axes, vector_cores=cores) as spans:
         yield spans
 
 
-def relayout(k: Builder, source: Tile, target: Tile) -> None:
+def relayout(k: Builder, source: Tile, target: Tile, cores: Term = 0) -> None:
     """A phase that turns a tensor from row-major to the cube's order, or back."""
-    with side_pass(k, source, 2 * SIDE_TILE) as spans:
+    with side_pass(k, source, 2 * SIDE_TILE, cores) as spans:
         tile = k.copy(source[spans], "UB", copies=2)
         turned = k.buffer(f"{target.view.name}_ub", "UB", spans, tile.dtype, copies=2)
         k.stage(Relayout(), [tile], [turned])
@@ -117,8 +124,9 @@ class Results:
         bias_last: bool = False,
     ) -> None:
         self.k, self.c, self.wide, self._bias, self._formula, self._bias_last = k, c, wide, bias, formula, bias_last
-        self.shares_k = k.variant in ("split_k", "deterministic_split_k")
-        self.chunks_k = k.variant in ("deterministic_split_k", "single_core_split_k")
+        self._in_slots = way_of_summing(k) == "deterministic_split_k"
+        self.shares_k = self._in_slots or k.variant == "split_k"
+        self.chunks_k = way_of_summing(k) in ("deterministic_split_k", "single_core_split_k")
         self._split = self.shares_k or self.chunks_k
         if self.shares_k and k.chip.cube_cores < 2:
             raise k.decline(f"Split K needs two cube cores, and {k.chip} has one.")
@@ -141,7 +149,7 @@ class Results:
     def summed(self, shares: Term) -> Iterator[None]:
         """The phases round a product whose K is cut in `shares`: clearing before it, and adding and rounding after."""
         k, c = self.k, self.c
-        slots = (shares,) if k.variant == "deterministic_split_k" else ()
+        slots = (shares,) if self._in_slots else ()
         finishing = self._split and bool(self._computes or c.dtype != self.wide or slots)
         if finishing:
             self._partial = k.workspace("partial", (*slots, *c.shape), self.wide)
@@ -173,7 +181,7 @@ class Results:
     def drain(self, total: Tile, place: Place, unit_flag: Term) -> None:
         """One block, from L0C to the result or to the sums of its parts."""
         k, cols, total = self.k, place.cols, total[place.rows, place.cols]
-        matrix = at(self._partial[place.share] if k.variant == "deterministic_split_k" else self._partial, place.lead)
+        matrix = at(self._partial[place.share] if self._in_slots else self._partial, place.lead)
         adds = place.chunk > 0 if self.chunks_k else int(self._split)
         scale = (
             k.copy(at(self._scale, place.lead, 1)[cols], "L1")

@@ -35,7 +35,7 @@ def matmul_pins(cells: Cells, own: dict[str, Any], op: Op, chip: Chip) -> dict[s
         return _in_family(cells, _quantised(cells) | fix, family, chip)
     if family := _family(cells, fix):
         fix = _built_in(cells, fix, family) | fix
-        return _pre_pass(cells, op, family, chip) | _in_family(cells, fix, family, chip)
+        return _in_family(cells, fix, family, chip) | _pre_pass(cells, fix, op, family, chip)
     if "single_m" in fix and "single_k" not in fix and "variant" not in fix and "k" in cells:
         fix["single_k"] = cells.number("k")
     return fix
@@ -87,9 +87,9 @@ def _built_in(cells: Cells, given: dict[str, Any], family: str) -> dict[str, Any
     return fix
 
 
-def _pre_pass(cells: Cells, op: Op, family: str, chip: Chip) -> dict[str, Any]:
+def _pre_pass(cells: Cells, given: dict[str, Any], op: Op, family: str, chip: Chip) -> dict[str, Any]:
     """MatMulV3 first reorders a row-major operand with awkward rows, which is when the op has that variant."""
-    if "nd2nz" not in op._variants or "L0C>GM" not in chip.paths:
+    if "nd2nz" not in op._variants or "L0C>GM" not in chip.paths or (family == "base" and "variant" in given):
         return {}
     size = itemsize(dtype_name(cells.text("dtype")))
     rows = [
@@ -99,10 +99,11 @@ def _pre_pass(cells: Cells, op: Op, family: str, chip: Chip) -> dict[str, Any]:
     ]
     is_ragged = size < 4 and any(row * size > 256 and row * size % 256 and row * size != 384 for row in rows)
     reorders = is_ragged or any(row > _LONGEST_ROW for row in rows)
-    if family != "base":
-        cells.notes += ["MatMulV3 would first reorder an operand, which is not timed with split K."] * reorders
-        return {}
-    return {"variant": "nd2nz" if reorders else next(each.variant for each in kernels(op, chip))}
+    if not reorders or family == "atomic_split_k":  # in which no vector core takes part
+        return {"variant": next(each.variant for each in kernels(op, chip))} if family == "base" else {}
+    launched = min(given.get("cores", chip.cube_cores), chip.cube_cores) * chip.vector_cores // chip.cube_cores
+    cores = {"reorder_cores": given.get("reorder_cores", launched)} if chip.split else {}
+    return {"variant": "nd2nz" if family == "base" else f"nd2nz_{family}"} | cores
 
 
 def _in_family(cells: Cells, given: dict[str, Any], family: str, chip: Chip) -> dict[str, Any]:

@@ -28,6 +28,7 @@ _HELP = {
         "schedule": "how blocks are dealt to the cores",
         **{f"single_{axis}": f"a block's extent along {axis.upper()}" for axis in "mnk"},
         "k_parts": "cores that share K, summed in a fixed order",
+        "reorder_cores": "vector cores that reorder the operands",
         "swizzle": "the order in which blocks are dealt",
         "stagger": "1 starts each core at another part of K",
         "l2_split": "passes, to keep the working set in L2",
