@@ -126,3 +126,23 @@ def test_splitting_heads_takes_no_kernel():
     plan = tk.solve(tk.trace(heads, tk.Tensor((2, 32, 768), "fp16")), "910B1", method="greedy")
     run = tk.simulate(plan)
     assert run.kind.values.tolist() == ["attention"] and run.hbm_bytes >= 2 * 32 * 768 * 2
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y: np.clip(np.rint(y * 20), -127, 127).astype("int8"),
+        lambda y: np.tanh(y.reshape(24, 64)) * np.arange(64, dtype="float32"),
+        lambda y: y / np.abs(y).max(-1, keepdims=True),
+    ],
+)
+def test_a_residual_sum_joins_the_chain_after_its_norm(after):
+    def block(x, residual):
+        total = x + residual
+        return after(total / np.sqrt((total * total).mean(-1, keepdims=True) + 1e-6)), total
+
+    x, residual = np.random.default_rng(0).normal(size=(2, 3, 8, 64)).astype("float32")
+    plan = tk.solve(tk.trace(block, x, residual), "910B1")
+    assert [each.op.name.partition("(")[0] for each in plan.kernels.values()] == ["fused_add_rms_norm"]
+    for ours, wanted in zip(tk.execute(plan, x, residual).values(), block(x, residual), strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-4, atol=1e-5)

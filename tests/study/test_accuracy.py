@@ -62,6 +62,14 @@ def test_an_interval_is_wider_where_nothing_was_measured():
     assert width("910B3") < width(tk.chip("910B3").replace(l1="256 KiB")) < width("310B1")
 
 
+def test_an_interval_stops_at_the_chips_peak():
+    chip, add = tk.chip("910B2"), tk.ops.add((4096, 4096), "float32")
+    assert tk.solve(add, chip).interval_us[0] == pytest.approx(2 * 4 * 4096**2 / chip.hbm_gb_s / 1000)
+    assert tk.solve(add, chip, l2_state="warm").interval_us[0] < 2 * 4 * 4096**2 / chip.hbm_gb_s / 1000
+    peak_us = 4096**3 / (16**3 * chip.cube_cores * chip.clock_mhz)
+    assert tk.solve(tk.ops.matmul(4096, 4096, 4096, "fp16"), chip).interval_us[0] >= peak_us * (1 - 1e-9)
+
+
 def test_tilings_of_one_problem_are_ordered(tiled):
     pairs = accuracy.pairs_in_order(tiled)
     assert len(pairs) > 100 and np.mean(pairs) >= 0.82
@@ -111,6 +119,11 @@ def test_a_difference_survives_only_if_every_refit_agrees():
     faster = tk.compare(halved, plan)
     assert faster.survives and 1.7 < faster.low < faster.speedup < faster.high < 2
     assert not tk.compare(plan, plan).survives and tk.compare(plan, halved).survives
+
+
+def test_a_comparison_says_if_the_plans_start_differently():
+    cold, warm = (tk.solve(tk.ops.gelu(10**6, "fp16"), "910B1", l2_state=each) for each in ("cold", "warm"))
+    assert "states of L2" in repr(tk.compare(cold, warm)) and "L2" not in repr(tk.compare(cold, cold))
 
 
 def test_calibration_recovers_a_planted_bandwidth(tmp_path):

@@ -46,6 +46,24 @@ def test_a_damaged_table_is_refused_with_the_cause(text, words, tmp_path):
         tk.validate(saved(tmp_path, text))
 
 
+@pytest.mark.parametrize(
+    ("times", "wanted"),
+    [
+        (["1.480", "31,2"], [1480, 31.2]),
+        (["1,480", "31.2"], [1480, 31.2]),
+        (["1,480", "31,2"], [1.48, 31.2]),
+        (["1.480", "31.2"], [1.48, 31.2]),
+        (["9.5", "31,2", "7.5"], [9.5, 31.2, 7.5]),
+        (["1,480", "31"], [np.nan, 31]),
+    ],
+)
+def test_other_cells_show_what_a_separator_means(times, wanted, tmp_path):
+    text = "soc;op;dtype;shapes;duration_us\n" + "".join(f"910B1;relu;fp16;64;{time}\n" for time in times)
+    np.testing.assert_array_equal(tk.validate(saved(tmp_path, text)).measured_us, wanted)
+    with pytest.raises(tk.TilekitError, match="two meanings"):
+        tk.validate(saved(tmp_path, text + "".join(f"910B1;relu;fp16;64;{time}\n" for time in ("2.500", "1,5", "1.5"))))
+
+
 def predicted(row, chip="910B1"):
     return tk.validate(pd.DataFrame([row]), chip=chip)
 

@@ -43,3 +43,8 @@ def ratios_in(intervals: Mapping[str, Any], arch: int, family: str, measured: bo
     pairs = own.get(family) or own.get("")
     low, high = pairs[not measured] if pairs else intervals["unmeasured"]
     return low, high
+
+
+def low_end(time_us: float, ratio: float, at_peak_us: float) -> float:
+    """An interval stops at the chip's peak. Published timings that pass it most likely found their inputs in L2."""
+    return max(time_us * ratio, min(at_peak_us, time_us))

@@ -48,8 +48,11 @@ def explain(plan: ModelPlan) -> Explanation:
     kinds = ", ".join(f"{kind} {share:.0%}" for kind, share in shares(plan, "kind").items() if share >= _NOTABLE)
     slowest = max(groups(plan), key=lambda group: group.time_us)
     layers = f" over {slowest.count} layers" * (slowest.count > 1)
+    gap_us = plan.chip.timing["kernel_gap_us"]
+    idle = gap_us * (len(plan._launches) - 1) / plan.time_us
     lines = [
         f"By kind, the time goes to {kinds}.",
+        *[f"That counts a gap of {gap_us:g} µs between kernels, which is {idle:.0%} of the time."] * (idle >= _NOTABLE),
         f"The slowest kernel is {slowest.name}, with {slowest.time_us / plan.time_us:.0%} of the time{layers}.",
         *([limit_sentence(slowest.plan, simulate(slowest.plan))] if slowest.plan else []),
     ]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilekit._display import Shown
 from tilekit._version import __version__
-from tilekit.cost.evidence import interval_ratios
+from tilekit.cost.evidence import interval_ratios, low_end
 from tilekit.cost.stages import stage_costs
 from tilekit.files import PathLike, write_document
 from tilekit.frozen import FrozenDict
@@ -29,6 +29,7 @@ from tilekit.lowering.program import Program, programs
 from tilekit.lowering.saved import restored_kernel
 from tilekit.sim import legality
 from tilekit.sim.ceilings import slowed_to_floor
+from tilekit.sim.peak import at_peak_us
 from tilekit.sim.report import account, overflows, peaks, tiling_text
 from tilekit.sim.schedule import with_shared_rates
 from tilekit.sim.setting import Setting, setting_for
@@ -92,7 +93,11 @@ class Plan(Shown):
     def interval_us(self) -> tuple[float, float]:
         """A low and a high time, meant to hold 90% of a device's timings of plans like this one."""
         low, high = interval_ratios(self._kernel, self.chip)
-        return self.time_us * low, self.time_us * high
+        return low_end(self.time_us, low, self._at_peak_us), self.time_us * high
+
+    @functools.cached_property
+    def _at_peak_us(self) -> float:
+        return at_peak_us(self._kernel, self._setting, self._values, self._numbers)
 
     def listing(self) -> str:
         """The lowered program as text: buffers and their addresses, loops, instructions, and set and wait flags.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tilekit.cost.evidence import ratios_in
+from tilekit.cost.evidence import low_end, ratios_in
 from tilekit.study import datasets
 
 KINDS = ("tiled", "library matmul", "quantised matmul", "attention", "other library ops")
@@ -79,8 +79,9 @@ def _hull(ends: np.ndarray) -> list[float]:
 
 def with_intervals(rows: pd.DataFrame, found: Mapping[str, Any]) -> pd.DataFrame:
     ratios = [ratios_in(found, row.arch, row.family, row.covered) for row in rows.fillna({"family": ""}).itertuples()]
-    low, high = np.transpose(ratios) * rows.predicted_us.to_numpy()
-    return rows.assign(low_us=low, high_us=high)
+    low, high = np.transpose(ratios)
+    lows = list(map(low_end, rows.predicted_us, low, rows.at_peak_us))
+    return rows.assign(low_us=lows, high_us=high * rows.predicted_us)
 
 
 def sweeps(rows: pd.DataFrame) -> list[pd.DataFrame]:

@@ -16,6 +16,8 @@ from tilekit.sim.plan import Plan
 from tilekit.sim.schedule import scheduled_us, with_shared_rates
 from tilekit.study.fitting import bounds
 
+_GAP_RATIOS = (0.5, 1.25)  # to `kernel_gap_us`, of the gaps that the published steps give one by one
+
 
 class Comparison(NamedTuple):
     """A predicted speed-up, and its range over refits of the timing parameters."""
@@ -24,6 +26,7 @@ class Comparison(NamedTuple):
     low: float
     high: float
     gap: float
+    same_l2_state: bool
 
     @property
     def survives(self) -> bool:
@@ -31,9 +34,13 @@ class Comparison(NamedTuple):
         return self.low > 1 + self.gap or self.high < 1 / (1 + self.gap)
 
     def __repr__(self) -> str:
+        verdict = "survives their uncertainty" if self.survives else "does not survive their uncertainty"
+        if not self.survives and not self.low <= 1 <= self.high:
+            verdict = f"does not survive the searches' gap of {self.gap:.2%}"
+        caution = " The plans start from different states of L2. For a like start, solve with the other's l2_state."
         return (
             f"Predicted speed-up {self.speedup:.3f} ({self.low:.3f} to {self.high:.3f} over refits of the timing "
-            f"parameters): the difference {'survives' if self.survives else 'does not survive'} their uncertainty."
+            f"parameters): the difference {verdict}.{'' if self.same_l2_state else caution}"
         )
 
 
@@ -46,7 +53,8 @@ def compare(baseline: Plan | ModelPlan, other: Plan | ModelPlan) -> Comparison:
     Returns
     -------
     Comparison
-        ``speedup``, its ``low`` and ``high`` over the refits, the larger ``gap`` of the two searches, and ``survives``.
+        ``speedup``, its ``low`` and ``high`` over the refits, the larger ``gap`` of the two searches, ``survives``,
+        and whether they start from the ``same_l2_state``, which a model's kernel and a fresh solve of its op do not.
 
     Examples
     --------
@@ -64,18 +72,21 @@ def compare(baseline: Plan | ModelPlan, other: Plan | ModelPlan) -> Comparison:
         second = second[:, None]  # their parameters were fitted apart, so any two refits may meet
     speedup = baseline.time_us / other.time_us
     ratios = np.append(first / second, speedup)
-    return Comparison(speedup, float(ratios.min()), float(ratios.max()), max(baseline.gap, other.gap))
+    gap, alike = max(baseline.gap, other.gap), baseline.l2_state == other.l2_state
+    return Comparison(speedup, float(ratios.min()), float(ratios.max()), gap, alike)
 
 
 def _times_us(plan: Plan | ModelPlan) -> np.ndarray:
-    """Under each refit. A model's time outside its tiled kernels stays as it is."""
+    """Under each refit. The gap between a model's kernels varies too, and its untiled ones stay as they are."""
     draws = data_file("fitted")[family(plan.chip.arch)["timing_of"]]["draws"]
     kernels = [plan] if isinstance(plan, Plan) else list(plan.kernels.values())
     changes: dict[int, np.ndarray] = {}
     for each in kernels:
         if id(each) not in changes:
             changes[id(each)] = np.array([_shifted_us(each, draw) for draw in draws]) - each.time_us
-    return plan.time_us + sum((changes[id(each)] for each in kernels), np.zeros(len(draws)))
+    gaps_us = 0 if isinstance(plan, Plan) else plan.chip.timing["kernel_gap_us"] * max(0, len(plan._launches) - 1)
+    idle_us = gaps_us * (np.linspace(*_GAP_RATIOS, len(draws)) - 1)
+    return plan.time_us + sum((changes[id(each)] for each in kernels), idle_us)
 
 
 def _shifted_us(plan: Plan, shifts: Mapping[str, float]) -> float:

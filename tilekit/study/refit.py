@@ -93,6 +93,7 @@ def _described(kernel: Timed) -> dict[str, Any]:
         "measured_us": kernel.measured_us,
         "shipped_us": plan.time_us,
         "roofline_us": roofline_us(plan, float(run.flops)),
+        "at_peak_us": plan._at_peak_us,
         "bottleneck": str(run.bottleneck.item()),
     }
 

@@ -141,15 +141,22 @@ def _is_remark(cells: Sequence[str], names: Sequence[str]) -> bool:
 def with_plain_numbers(table: pd.DataFrame, is_number: Callable[[str], bool]) -> pd.DataFrame:
     """The table with its columns of numbers written as Python writes them.
 
-    The notation is the one that reads most cells. A cell such as 1,234 is left alone if those that tie disagree on it.
+    A cell such as 1,234 or 1.234 is read in the notations that suit every other cell. If those disagree, 1,234 is left
+    alone, for its row to refuse.
     """
     columns = [name for name in table if is_number(name)]
     cells = {cell for name in columns for cell in table[name]}
     if not any(re.search(r"\d[,'’\s]\d|\.\d+\.", cell) for cell in cells):
         return table
     readings = [_read_as(notation, cells) for notation in _NOTATIONS]
-    best = [each for each in readings if len(each) == max(map(len, readings))]
-    agreed = {cell: number for cell, number in best[0].items() if all(each.get(cell) == number for each in best)}
+    numbers = set().union(*readings)
+    suited = [each for each in readings if each.keys() == numbers]
+    meanings = {cell: {each[cell] for each in suited or readings if cell in each} for cell in numbers}
+    if not suited and (unclear := sorted(cell for cell, own in meanings.items() if len(own) > 1)):
+        raise TilekitError(
+            f"The table has both decimal points and decimal commas, so {unclear[0]} has two meanings. Use one of them."
+        )
+    agreed = {cell: own.pop() for cell, own in meanings.items() if len(own) == 1}
     return table.assign(**{name: table[name].map(lambda cell: agreed.get(cell, cell)) for name in columns})
 
 
@@ -158,7 +165,8 @@ def _read_as(notation: str, cells: Iterable[str]) -> dict[str, str]:
 
     locale, read = Locale.parse(notation), {}
     space, apostrophe = (numbers.get_group_symbol(each) for each in ("fr", "de_CH"))
-    for cell in cells:
+    has_points = "." in (numbers.get_group_symbol(locale), numbers.get_decimal_symbol(locale))
+    for cell in (each for each in cells if has_points or "." not in each):  # babel takes a point in any notation
         with contextlib.suppress(ValueError, ArithmeticError):
             spelled = re.sub("['’]", apostrophe, re.sub(r"\s", space, cell))
             if len(cell) < 40 and "e" not in cell.lower():

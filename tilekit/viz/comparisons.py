@@ -208,7 +208,7 @@ def accuracy(result: Any, *, color: str = "op") -> Spec:
         f"{known.sum():,} kernels: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}"
     )
     note = "each kernel weighs the same; dotted: 1.25 times too fast or too slow"
-    note += f"; {(~known).sum()} more lack a measured or a predicted time" * (not known.all())
+    note += f"; left out for lack of a measured or a predicted time: {(~known).sum()}" * (not known.all())
     return spec(
         data, title, note, 460, xaxis=axis("measured time (µs)", **ticks), yaxis=axis("predicted time (µs)", **ticks)
     )

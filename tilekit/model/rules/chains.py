@@ -52,6 +52,19 @@ def chain_at(graph: Graph, root: Node, whole_model: bool) -> Chain | None:
     return graph.builder.remembered[key]
 
 
+def chain_end(graph: Graph, start: Node) -> Node:
+    """The last node that every use of `start` leads to through vector ops alone."""
+    end, waiting = start, {start.name}
+    for _ in range(MAX_NODES):
+        node = graph.nodes[min(waiting, key=graph.order.__getitem__)]
+        end = node if len(waiting) == 1 else end
+        readers = graph.readers(node)
+        if not readers or "" in graph.users[node.name] or not all(map(on_vector_unit, readers)):
+            break
+        waiting = waiting - {node.name} | {each.name for each in readers}
+    return end
+
+
 def _longest_chain(graph: Graph, root: Node, whole_model: bool) -> Chain | None:
     excluded: set[str] = set()
     while root.name in graph.order and on_vector_unit(root) and root.name not in excluded:

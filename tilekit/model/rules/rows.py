@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 
 from tilekit import ops
+from tilekit.kernel.formula import Formula, substitute, symbol
+from tilekit.lowering.op import Op
 from tilekit.model.node import Node, is_float
-from tilekit.model.rules.chains import VECTOR_OPS
+from tilekit.model.rules.chains import VECTOR_OPS, chain_at, chain_end
 from tilekit.model.rules.registry import FALLBACK, FUSION, rule
 from tilekit.model.steps import Feed, Graph, Step, feed
+from tilekit.ops import common
+from tilekit.ops.rows import row_op
 
 
 def _vector(graph: Graph, node: Node, length: int) -> Feed:
@@ -37,17 +41,45 @@ def add_rms_norm(graph: Graph, root: Node) -> Step | None:
     """A residual sum that is needed again later, with its norm."""
     (x, residual), readers = graph.args(root), graph.readers(root)
     norms = [each for each in readers if each.op == "rms_norm" and each.shape[-1:] == root.shape[-1:]]
-    if len(norms) != 1 or len(readers) < 2 or graph.stored(norms[0].args[0]) is not root:
+    is_needed_again = len(readers) > 1 or "" in graph.users[root.name]
+    if len(norms) != 1 or not is_needed_again or graph.stored(norms[0].args[0]) is not root:
         return None
     (normed,), weight = norms, graph.args(norms[0])[1]
     if {(each.shape, each.dtype) for each in (x, residual)} != {(root.shape, root.dtype)} or weight.dtype != root.dtype:
         return None
-    if not graph.is_given(graph.stored(weight.name)) or all(each.op in VECTOR_OPS for each in graph.readers(normed)):
-        return None  # the chain that reads the norm takes it in
+    if all(each.op in VECTOR_OPS for each in graph.readers(normed)):
+        return _add_and_chain(graph, root, normed)
+    if not graph.is_given(graph.stored(weight.name)):
+        return None
     op = graph.op(ops.add_rms_norm, root.shape, root.dtype, eps=normed.detail)
     feeds = {"x": feed(x), "residual": feed(residual), "weight": _vector(graph, weight, root.shape[-1])}
     gives = {"y": normed.name, "sum": root.name}
     return Step(f"normed_{root.name}", root.name, feeds, op, (op.name, normed.detail), gives, normed.scope)
+
+
+def _add_and_chain(graph: Graph, root: Node, normed: Node) -> Step | None:
+    """The same, where the norm starts a chain, such as one that quantises it."""
+    end = chain_end(graph, normed)
+    chain = chain_at(graph, end, whole_model=True)
+    if chain is None or not chain.reduces or end.shape != chain.shape or end.shape[-1:] != root.shape[-1:]:
+        return None
+    given = {name: each for name, each in chain.inputs.items() if graph.is_given(graph.stored(each[0].name))}
+    sums = [(name, graph.stored(node.name), shape) for name, (node, shape) in chain.inputs.items() if name not in given]
+    if [each[1:] for each in sums] != [(root, chain.shape)]:
+        return None
+    inputs = given | {name: (node, chain.shape) for name, node in zip(("x", "residual"), graph.args(root))}
+    types = {name: (shape, node.dtype) for name, (node, shape) in inputs.items()}
+    formula = substitute(chain.formula, {sums[0][0]: symbol("x") + symbol("residual")})
+    op = graph.op(_sum_beside, formula, types, end.dtype)
+    feeds, gives = {name: feed(*each) for name, each in inputs.items()}, {"y": end.name, "sum": root.name}
+    key = op.name, repr(formula.rows()), tuple(types.items())
+    return Step(f"normed_{root.name}", root.name, feeds, op, key, gives, normed.scope)
+
+
+def _sum_beside(formula: Formula, inputs: common.Inputs, dtype: str) -> Op:
+    (shape, own), name = inputs["x"], "fused_add_rms_norm"
+    results = {"y": (formula, dtype), "sum": (symbol("x") + symbol("residual"), own)}
+    return row_op(common.call_text(name, shape, dtype), "", inputs, results, len(shape) - 1, name)
 
 
 @rule("group_norm")
