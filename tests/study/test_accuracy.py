@@ -15,7 +15,7 @@ TILED = pd.read_csv(tk.datasets.path("kernels_tiled"))
 PUBLISHED = pd.read_csv(tk.datasets.path("cross_validation"))
 LOCKED = PUBLISHED[PUBLISHED.locked]
 # A little above the published median and 90th percentile of each kind.
-LIMITS = dict(zip(accuracy.KINDS, [(0.045, 0.29), (0.08, 0.27), (0.16, 0.42), (0.16, 0.47), (0.28, 0.66)]))
+LIMITS = dict(zip(accuracy.KINDS, [(0.04, 0.29), (0.075, 0.24), (0.17, 0.41), (0.18, 0.42), (0.29, 0.66)]))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_an_interval_stops_at_the_chips_peak():
 
 def test_tilings_of_one_problem_are_ordered(tiled):
     pairs = accuracy.pairs_in_order(tiled)
-    assert len(pairs) > 100 and np.mean(pairs) >= 0.82
+    assert len(pairs) > 100 and np.mean(pairs) >= 0.85
 
 
 def test_no_locked_shape_is_fitted(table):
