@@ -90,7 +90,9 @@ def _keys(k: Builder, p: Problem, rows: Term, length: Term, through_gm: bool) ->
     single_kv = length
     if split:
         counts = sorted({max(2, cores * waves // tasks) for tasks in range(1, cores + 1) for waves in (1, 2)})
-        single_kv = k.param("single_kv", counts, tried=lambda parts: up(ceildiv(length, parts), 128), multiple=FRACTAL)
+        single_kv = k.param(
+            "single_kv", counts, tried=lambda parts: up(ceildiv(length, parts), FRACTAL), multiple=FRACTAL
+        )
     single_q, tile_kv = tile_q, up(length, FRACTAL)
     single_heads: Term = 1
     if one_step and p.one_query:
