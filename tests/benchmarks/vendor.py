@@ -30,7 +30,7 @@ def main():
     print(f"Proven gap: median {rows.gap.median():.2%}, worst {rows.gap.max():.2%}.")
     print(f"\n{len(skipped)} rows could not be compared:")
     for number, cause in skipped.skipped.items():
-        print(f"  {number}: {cause.splitlines()[0]}")
+        print(f"  {number}: {' '.join(cause.splitlines()[:2])}")
     print(f"\nOurs is slower by more than 2% and its gap on {len(slower)} rows:")
     if len(slower):
         print(slower[["chip", "dtype", "m", "n", "k", "dim", "ours_us", "vendor_us", "gap"]].round(3).to_string())

@@ -79,6 +79,17 @@ def test_explore_is_a_tight_bound_and_marks_misfits():
         assert 0.9 * plan.time_us < grid.time_us.sel(tile_len=length) <= plan.time_us
 
 
+def test_a_large_grid_has_the_least_bound_over_the_free_keys():
+    op, lengths = tk.ops.gelu(10**7, "float16"), range(16, 16 * 150, 16)
+    axes = {"tile_len": lengths, "cores": range(1, 49)}
+    free = tk.explore(op, "910B1", **axes).time_us
+    each = tk.explore(op, "910B1", **axes, buffers=[1, 2]).time_us
+    assert "lower bound" in free.attrs["method"] and (each.max("buffers") > 1.1 * free).any()
+    np.testing.assert_allclose(free, each.min("buffers"))
+    plan = tk.solve(op, "910B1", fix={"tile_len": 2048, "cores": 7})
+    assert 0.9 * plan.time_us < free.sel(tile_len=2048, cores=7) <= plan.time_us
+
+
 def test_a_front_agrees_with_solving_at_each_size():
     op = tk.ops.softmax((512, 1000), "float16")
     front = tk.pareto(op, "910B1", "UB")

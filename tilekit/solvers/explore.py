@@ -28,9 +28,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
 MAX_POINTS = 10_000_000
-MAX_SEARCHED = 1_000_000  # points that fit, if any key is left to search
+MAX_SEARCHED = 1_000_000  # points that fit, if the other keys are left to search
 MAX_SCHEDULED = 4096  # points that fit; a larger grid gives closed forms
 _SEARCHED_TOGETHER, _CHUNK = 512, 2**15
+_ALL_TRIED = 16  # ways to choose the free keys, up to which closed forms are worked out for each and not searched
 
 
 def explore(op: Op, setting: Setting, fix: Mapping[str, Any], ranges: Mapping[str, Any]) -> xr.Dataset:
@@ -122,7 +123,7 @@ class _Grid:
             peaks = first.kernel.derived(_reported, self._paths)[-len(ON_CHIP) :]
             self.results[-len(ON_CHIP) :, points] = first.evaluate(peaks, each[0], AT_LEAST)  # the least that it needs
         points = np.concatenate(hopeful)
-        searched = any(len(key.options) > 1 for space in self._spaces for key in space.free)
+        searched = any(math.prod(len(key.options) for key in space.free) > _ALL_TRIED for space in self._spaces)
         if searched and len(points) > MAX_SEARCHED:
             raise TilekitError(
                 f"{len(points):,} points of this grid may fit, and the other keys are searched at {MAX_SEARCHED:,} at "
@@ -161,9 +162,12 @@ class _Grid:
         for number, space in enumerate(self._spaces):
             rows = self._rows(space, points)
             for depth in range(len(space.free)):
-                rows = space.grow(rows, depth)
+                rows = space.grow(rows, depth, most_copies=True)
             rows = rows[space.possible(rows)]
             places = points[rows.data[space.column[POINT]].astype(int)]
             results = space.evaluate(space.kernel.derived(_reported, self._paths), rows)
-            better = ~(self.results[0, places] <= results[0])
-            self.results[:, places[better]], self.variant[places[better]] = results[:, better], number
+            order = np.lexsort((results[0], places))
+            best = order[np.diff(places[order], prepend=-1) > 0]
+            best = best[~(self.results[0, places[best]] <= results[0, best])]
+            self.results[:, places[best]], self.variant[places[best]] = results[:, best], number
+            self.gap[places[best]] = 0
