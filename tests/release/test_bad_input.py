@@ -130,6 +130,14 @@ def test_a_plan_that_could_not_be_used_is_refused_on_loading(old, new, tmp_path)
         tk.load(tmp_path / "plan.json")
 
 
+@pytest.mark.parametrize("name", ["plan_1.json", "plan_2.json", "model_plan_1.json", "model_plan_2.json"])
+@pytest.mark.parametrize(("old", "new"), [("output", "input"), ("output", "x"), ("input", "x")])
+def test_a_plan_with_no_output_or_an_unknown_role_is_refused(name, old, new, tmp_path):
+    (tmp_path / name).write_text(re.sub(f'"role": ?"{old}"', f'"role": "{new}"', (SAVED / name).read_text()))
+    with pytest.raises(tk.TilekitError, match="needs an output"):
+        tk.load(tmp_path / name)
+
+
 def test_a_name_stays_text(tmp_path):
     name = "=1+1<script>alert(1)</script>"
 

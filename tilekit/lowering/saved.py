@@ -48,6 +48,9 @@ def _restored(text: str, version_1: bool, arch: int, primitives: tuple[type, ...
         lane, sub_core = ["var", "core.lane"], ["var", name_of(SUB_CORE)]
         record["expressions"] = [sub_core if row == lane else row for row in record["expressions"]]
     kernel = kernel_from(record, primitives)
+    roles = {tensor.role for tensor in kernel.tensors.values()}
+    if roles - {"input", "workspace"} != {"output"}:
+        raise ValueError("A kernel needs an output, and each tensor is an input, an output or a workspace.")
     kernel.derived(dataflow)
     if version_1:
         kernel = with_lifetimes(start_fills(kernel.replace(list(map(_stage_of_version_1, kernel.stages)))))
