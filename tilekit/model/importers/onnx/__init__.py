@@ -37,7 +37,7 @@ def load(path: Any) -> Model:
     from google.protobuf.message import DecodeError
     from onnx.inliner import inline_local_functions
 
-    from tilekit.model.importers.onnx.operators import dtype_of
+    from tilekit.model.importers.onnx.arguments import dtype_of
     from tilekit.model.importers.onnx.reader import Reader, check_operators, real_inputs
 
     if isinstance(path, onnx.ModelProto):

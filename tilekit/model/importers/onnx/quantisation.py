@@ -11,7 +11,8 @@ import numpy as np
 
 from tilekit.model.importers import functions as f
 from tilekit.model.importers.functions import Value
-from tilekit.model.importers.onnx.operators import OPERATORS, Handler, dtype_of
+from tilekit.model.importers.onnx.arguments import Handler, dtype_of
+from tilekit.model.importers.onnx.spatial import SPATIAL
 
 
 def _spread(setting: Any, x: Value, axis: int, block_size: int = 0) -> Any:
@@ -77,7 +78,7 @@ def _linear_conv(
     **window: Any,
 ) -> Any:
     bias = None if bias is None else bias.astype(x_scale.dtype) * (x_scale * w_scale)
-    y = OPERATORS["Conv"](_dequantise(x, x_scale, x_zero), _dequantise(w, w_scale, w_zero, 0), bias, **window)
+    y = SPATIAL["Conv"](_dequantise(x, x_scale, x_zero), _dequantise(w, w_scale, w_zero, 0), bias, **window)
     return _quantise(y, scale, zero)
 
 
@@ -88,7 +89,7 @@ QUANTISED: dict[str, Handler] = {
     "MatMulInteger": lambda a, b, a_zero=None, b_zero=None: (
         _centred(a, a_zero, np.int32, -2) @ _centred(b, b_zero, np.int32, -1)
     ),
-    "ConvInteger": lambda x, w, x_zero=None, w_zero=None, **window: OPERATORS["Conv"](
+    "ConvInteger": lambda x, w, x_zero=None, w_zero=None, **window: SPATIAL["Conv"](
         _centred(x, x_zero, np.int32, 1), _centred(w, w_zero, np.int32, 0), **window
     ),
     "QLinearMatMul": _linear_matmul,

@@ -16,13 +16,16 @@ from tilekit.errors import TilekitError
 from tilekit.model.builder import Builder, NoElements
 from tilekit.model.importers import functions as f
 from tilekit.model.importers.functions import Value
-from tilekit.model.importers.onnx.operators import OPERATORS, PACKED, dtype_of, known
+from tilekit.model.importers.onnx.arguments import PACKED, dtype_of, known
+from tilekit.model.importers.onnx.attention import ATTENTION
+from tilekit.model.importers.onnx.operators import OPERATORS
 from tilekit.model.importers.onnx.quantisation import QUANTISED
 from tilekit.model.importers.onnx.recurrent import RECURRENT
+from tilekit.model.importers.onnx.spatial import SPATIAL
 from tilekit.model.model import Model, finish
 from tilekit.model.node import Shape
 
-_HANDLERS = OPERATORS | QUANTISED | RECURRENT
+_HANDLERS = OPERATORS | SPATIAL | ATTENTION | QUANTISED | RECURRENT
 _OWN = ("Constant", "ConstantOfShape", "If")
 _DEPEND_ON_DATA = ("NonZero", "Unique", "Compress", "NonMaxSuppression", "Loop", "Scan")
 _ALSO_MICROSOFTS = ("Gelu", "QuantizeLinear", "DequantizeLinear")
