@@ -110,6 +110,22 @@ def test_a_transposed_convolution_multiplies_no_zeros():
     assert tk.simulate(plan).modelled.all() and "conv2d(1x4x5x5, 12x4x1x1" in repr(plan)
 
 
+@pytest.mark.parametrize(
+    ("call", "value", "wanted"),
+    [
+        ("ReduceL2(x)", 300, 300 * 32),
+        ("ReduceLogSum(x)", 300, np.log(300 * 1024)),
+        ("ReduceSumSquare(x)", 2**-13, 2**-16),
+        ("Mean(x, x)", 60000, 60000),
+    ],
+)
+def test_a_float16_result_survives_steps_outside_its_range(call, value, wanted):
+    model = tk.onnx.load(parsed(f"g (float16[2, 512] x) => (float16[m, n] y) {{ y = {call} }}"))
+    y = tk.execute(tk.solve(model, "910B1", method="greedy"), np.full((2, 512), value, "float16")).y
+    assert y.dtype == "float16"
+    np.testing.assert_allclose(y.astype(float), wanted, rtol=1e-3)
+
+
 def test_batch_norm_folds_into_the_convolution():
     text = """g (float[2, 4, 7, 7] x) => (float[2, 8, 4, 4] y) {
         c = Conv<auto_pad="SAME_UPPER", strides=[2, 2], group=2>(x, w)
@@ -125,6 +141,7 @@ def test_batch_norm_folds_into_the_convolution():
     [
         ("y = NonZero(x)", "NonZero.*head.0.*depends on the data"),
         ("y = Det(x)", "Det.*head.0.*does not know"),
+        ("y = Attention<is_causal=1>(x, x, x, , , , x)", "Attention.*head.0.*nonpad_kv_seqlen"),
         ("y = Reshape(x, x)", "Reshape.*head.0.*depends on the data"),
     ],
 )

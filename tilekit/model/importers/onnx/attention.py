@@ -27,6 +27,7 @@ def _attention(
     mask: Any = None,
     past_key: Any = None,
     past_value: Any = None,
+    nonpad_kv_seqlen: Any = None,
     is_causal: int = 0,
     scale: float | None = None,
     q_num_heads: int = 0,
@@ -35,6 +36,8 @@ def _attention(
     qk_matmul_output_mode: int = 0,
     softmax_precision: int = 0,
 ) -> Any:
+    if nonpad_kv_seqlen is not None:
+        raise NotImplementedError("it takes the keys' lengths as nonpad_kv_seqlen, and not as a mask")
     if softcap or (is_causal and past_key is not None):
         raise NotImplementedError("softcap, or is_causal with a past")
     k, v = _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)

@@ -42,6 +42,11 @@ def _power(x: Any, y: Value) -> Any:
     return (x**y).astype(x.dtype)
 
 
+def _wide(x: Any) -> Any:
+    """For a square or a sum on the way to a result, which can overflow 16 bits where the result does not."""
+    return x.astype(widened(x.node.dtype))
+
+
 def _reduction(function: Handler) -> Handler:
     def reduce(x: Any, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
         axes = tuple(listed(axes)) or (() if noop_with_empty_axes else None)
@@ -155,7 +160,7 @@ def _batch_norm(
 
 def _local_response_norm(x: Any, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Any:
     pads = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
-    squares = x.whole(whole_ops.pad, x.astype(widened(x.node.dtype)) ** 2, pads)
+    squares = x.whole(whole_ops.pad, _wide(x) ** 2, pads)
     total = functools.reduce(np.add, (squares[:, start : start + x.shape[1]] for start in range(size)))
     return (x / f.power(bias + alpha / size * total, beta)).astype(x.dtype)
 
@@ -163,12 +168,12 @@ def _local_response_norm(x: Any, size: int, alpha: float = 1e-4, beta: float = 0
 def _log_sum_exp(x: Any, axes: Any, keepdims: bool) -> Any:
     largest = np.max(x, axes, keepdims=True)
     shift = np.where(abs(largest) == np.inf, 0, largest)
-    total = np.log(np.sum(np.exp((x - shift).astype(widened(x.node.dtype))), axes, keepdims=keepdims))
+    total = np.log(np.sum(np.exp(_wide(x - shift)), axes, keepdims=keepdims))
     return total + shift.reshape(total.shape)
 
 
 def _unit_length(x: Any, axis: int = -1, p: int = 2) -> Any:
-    wide = x.astype(widened(x.node.dtype))
+    wide = _wide(x)
     length = np.sum(abs(wide), axis, keepdims=True) if p == 1 else np.sqrt(np.sum(wide**2, axis, keepdims=True))
     return np.where(length == 0, 0, wide / length).astype(x.dtype)
 
@@ -206,7 +211,7 @@ OPERATORS: dict[str, Handler] = {
     "Celu": lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x / alpha)),
     "ThresholdedRelu": lambda x, alpha=1: np.where(x > alpha, x, 0),
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Mean": lambda *inputs: functools.reduce(np.add, inputs) / len(inputs),
+    "Mean": lambda *xs: (functools.reduce(np.add, map(_wide, xs)) / len(xs)).astype(xs[0].dtype),
     "Gelu": f.gelu,
     "Swish": lambda x, alpha=1: x / (1 + np.exp(-alpha * x)),
     "Softplus": f.softplus,
@@ -244,10 +249,10 @@ OPERATORS: dict[str, Handler] = {
         x, [indices[..., axis] for axis in range(indices.shape[-1])], values, _adds(reduction)
     ),
     "ReduceMean": _reduction(f.mean),
-    "ReduceL2": _reduction(lambda x, axes, keepdims: np.sqrt(np.sum(x**2, axes, keepdims=keepdims))),
-    "ReduceSumSquare": _reduction(lambda x, axes, keepdims: np.sum(x**2, axes, keepdims=keepdims)),
+    "ReduceL2": _reduction(lambda x, axes, keepdims: np.sqrt(np.sum(_wide(x) ** 2, axes, keepdims=keepdims))),
+    "ReduceSumSquare": _reduction(lambda x, axes, keepdims: np.sum(_wide(x) ** 2, axes, keepdims=keepdims)),
     "ReduceL1": _reduction(lambda x, axes, keepdims: np.sum(abs(x), axes, keepdims=keepdims)),
-    "ReduceLogSum": _reduction(lambda x, axes, keepdims: np.log(np.sum(x, axes, keepdims=keepdims))),
+    "ReduceLogSum": _reduction(lambda x, axes, keepdims: np.log(np.sum(_wide(x), axes, keepdims=keepdims))),
     "ReduceLogSumExp": _reduction(_log_sum_exp),
     "ArgMax": _position_of(np.argmax),
     "ArgMin": _position_of(np.argmin),
