@@ -161,7 +161,8 @@ def run_by_mlir(cases, operands):
     text += "".join(map(caller, itertools.count(), cases, operands)) + "return\n}\n"
     library = next(Path(RUNNER).resolve().parents[1].glob("lib/libmlir_c_runner_utils.so*"))
     lower = ["mlir-opt-22", *(f"--{each}" for each in LOWERING.split())]
-    for command in (lower, [RUNNER, "--entry-point-result=void", f"--shared-libs={library}"]):
+    exact = "--mattr=-avx512bf16,-avxneconvert"  # these round to bfloat16 with subnormals flushed to zero
+    for command in (lower, [RUNNER, exact, "--entry-point-result=void", f"--shared-libs={library}"]):
         done = subprocess.run(command, input=text, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[:2000]
         text = done.stdout.replace(" {fastmath = #arith.fastmath<contract>}", "")  # which the runner cannot parse
