@@ -175,6 +175,9 @@ def check_execution(row):
     if "padded" in (row["breaks"] or ""):  # the table itself records that the vendor's answer overflows
         with pytest.raises(tk.TilekitError, match="padded to whole fractals must fit"):
             tiler.to_plan(tilings.pop())
+    elif (r.soc, r.c_dtype) == ("Ascend310P3", "int32") and r.singleCoreK < r.k:  # a split that the chip cannot add up
+        with pytest.raises(tk.TilekitError, match="no atomic add of int32"):
+            tiler.to_plan(tilings.pop())
     for tiling in tilings:
         result = tk.execute(tiler.to_plan(tiling), **inputs).c.values
         np.testing.assert_array_equal(result, expected.astype(np.float32).astype(result.dtype))
